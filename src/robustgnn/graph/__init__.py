@@ -1,0 +1,22 @@
+"""The rules for graph input, and the one form that every op works on."""
+
+from ._adjacency import Adjacency, inverse
+from ._checks import check_count, check_option, compute_dtype, graph_pointers
+from ._csr import CSRGraph, Pattern, pointers
+from ._input import GraphLike, group_messages, prepare, sparse_rows
+
+__all__ = [
+    "Adjacency",
+    "CSRGraph",
+    "GraphLike",
+    "Pattern",
+    "check_count",
+    "check_option",
+    "compute_dtype",
+    "graph_pointers",
+    "group_messages",
+    "inverse",
+    "pointers",
+    "prepare",
+    "sparse_rows",
+]

@@ -1,0 +1,141 @@
+"""The compressed sparse row form."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from ._adjacency import Adjacency
+from .cache import Memo
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+
+def pointers(counts: Tensor) -> Tensor:
+    """The ``indptr`` of rows with these lengths."""
+    return torch.cat([counts.new_zeros(1), counts.cumsum(0)])
+
+
+class Pattern(Memo):
+    """Where the edges are: int64 tensors, sorted by ``row`` (target), then ``col`` (source)."""
+
+    def __init__(self, row: Tensor, col: Tensor, num_targets: int, num_sources: int) -> None:
+        super().__init__()
+        self.row, self.col = row, col
+        self.num_targets, self.num_sources = num_targets, num_sources
+        self.indptr = torch.searchsorted(row, torch.arange(num_targets + 1, device=row.device))
+
+    def with_diagonal(self) -> tuple[Pattern, Tensor, Tensor]:
+        """The pattern with every self-loop, where the old edges went, and where the loops are."""
+        row, col = self.row, self.col
+        nodes = torch.arange(self.num_targets, device=row.device)
+        if torch.compiler.is_compiling():
+            # A size that depends on the data would break the trace: every row gets a spare slot.
+            missing, total = torch.ones_like(nodes), self.num_targets
+        else:
+            missing = torch.ones_like(nodes).index_add(0, row, -(row == col).long())
+            total = int(missing.sum())
+        shift = pointers(missing)
+        edges = torch.arange(len(row), device=row.device) + shift[row + (col >= row)]
+        loops = (self.indptr + shift)[:-1].index_add(0, row, (col < row).long())
+
+        def merged(ids: Tensor) -> Tensor:
+            return ids.new_zeros(len(row) + total).scatter(0, loops, nodes).scatter(0, edges, ids)
+
+        return Pattern(merged(row), merged(col), self.num_targets, self.num_sources), edges, loops
+
+
+class CSRGraph(Adjacency):
+    """A validated graph in CSR form, made by :func:`robustgnn.graph.prepare`.
+
+    Target ``v`` receives from ``col[indptr[v]:indptr[v + 1]]``, in ascending order, with the
+    same slice of ``weight``. It is a snapshot: do not edit its tensors.
+    """
+
+    def __init__(self, pattern: Pattern, weight: Tensor) -> None:
+        super().__init__()
+        self.pattern, self.weight = pattern, weight
+        self.indptr, self.row, self.col = pattern.indptr, pattern.row, pattern.col
+        self.num_targets, self.num_sources = pattern.num_targets, pattern.num_sources
+
+    @property
+    def device(self) -> torch.device:
+        return self.col.device
+
+    def is_constant(self) -> bool:
+        return not self.weight.requires_grad
+
+    def to(self, target: torch.device | torch.dtype | str) -> CSRGraph:
+        if isinstance(target, torch.dtype):
+            if target == self.weight.dtype:
+                return self
+            return self.derived(target, lambda: CSRGraph(self.pattern, self.weight.to(target)))
+        row, col = self.row.to(target), self.col.to(target)
+        pattern = Pattern(row, col, self.num_targets, self.num_sources)
+        return CSRGraph(pattern, self.weight.to(target))
+
+    def degree(self) -> Tensor:
+        return self.derived("degree", lambda: _totals(self.weight, self.row, self.num_targets))
+
+    def out_degree(self) -> Tensor:
+        return _totals(self.weight, self.col, self.num_sources)
+
+    def diagonal(self) -> Tensor:
+        return _totals(self.weight * (self.row == self.col), self.row, self.num_targets)
+
+    def plus_diagonal(self, weight: Tensor) -> CSRGraph:
+        pattern, edges, loops = self.pattern.derived("diagonal", self.pattern.with_diagonal)
+        merged = self.weight.new_zeros(len(pattern.col)).scatter(0, edges, self.weight)
+        return CSRGraph(pattern, merged.index_add(0, loops, weight))
+
+    def without_self_loops(self) -> CSRGraph:
+        return self.derived(
+            "without_self_loops",
+            lambda: CSRGraph(self.pattern, self.weight * (self.row != self.col)),
+        )
+
+    def scaled(self, target: Tensor, source: Tensor | None = None) -> CSRGraph:
+        weight = self.weight * target.index_select(0, self.row)
+        if source is not None:
+            weight = weight * source.index_select(0, self.col)
+        return CSRGraph(self.pattern, weight)
+
+    def select(self, edges: Tensor) -> CSRGraph:
+        """The graph of the edges at these ascending positions, or under this mask."""
+        pattern = Pattern(self.row[edges], self.col[edges], self.num_targets, self.num_sources)
+        return CSRGraph(pattern, self.weight[edges])
+
+    def without_zeros(self) -> CSRGraph:
+        """The graph without its edges of weight 0."""
+        return self.derived("without_zeros", lambda: self.select(self.weight != 0))
+
+    def to_csr(self) -> CSRGraph:
+        return self
+
+    def to_edges(self) -> tuple[Tensor, Tensor]:
+        """``edge_index`` and ``edge_weight``, sorted by target."""
+        return torch.stack([self.col, self.row]), self.weight.clone()
+
+    def to_scipy(self) -> csr_array:
+        """A float64 copy on the CPU, without the edges of weight 0."""
+        from scipy.sparse import csr_array
+
+        parts = tuple(t.numpy(force=True) for t in (self.weight, self.col, self.indptr))
+        matrix = csr_array(parts, (self.num_targets, self.num_sources), dtype="float64", copy=True)
+        matrix.eliminate_zeros()
+        return matrix
+
+    def __repr__(self) -> str:
+        return (
+            f"CSRGraph(num_sources={self.num_sources}, num_targets={self.num_targets}, "
+            f"num_edges={len(self.col)})"
+        )
+
+
+def _totals(weight: Tensor, index: Tensor, size: int) -> Tensor:
+    # A running float32 sum loses three digits over a hub's 100,000 weights.
+    wide = weight if weight.is_mps else weight.double()
+    return wide.new_zeros(size).scatter_add(0, index, wide).to(weight.dtype)

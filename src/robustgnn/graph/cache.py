@@ -1,0 +1,104 @@
+"""Keeps graph work for as long as its input lives."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+
+T = TypeVar("T")
+
+
+def under_transform() -> bool:
+    """Whether ``torch.func`` or forward-mode differentiation is wrapping the tensors."""
+    return torch._C._are_functorch_transforms_active() or (
+        torch.autograd.forward_ad._current_level >= 0
+    )
+
+
+def may_cache() -> bool:
+    """Whether the tensors made now are plain ones, which can outlive this call."""
+    return not torch.compiler.is_compiling() and not under_transform()
+
+
+def build_lasting(build: Callable[[], T]) -> T:
+    """Runs ``build`` so that a later call can train on its result, at full precision."""
+    with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
+        return build()
+
+
+class Memo:
+    """An immutable object that remembers what was derived from it."""
+
+    def __init__(self) -> None:
+        self._memo: dict[Hashable, Any] = {}
+
+    def is_constant(self) -> bool:
+        """False if results derived from this object carry an autograd history."""
+        return True
+
+    def derived(self, key: Hashable, build: Callable[[], T]) -> T:
+        """Returns ``build()``, computed once for each ``key``."""
+        if not (may_cache() and self.is_constant()):
+            return build()
+        if key not in self._memo:
+            self._memo[key] = build_lasting(build)
+        return self._memo[key]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_memo": {}}
+
+
+class _Entry(NamedTuple):
+    owner: weakref.ref[Any]
+    contents: Sequence[Tensor]
+    value: Any
+
+
+class ContentCache:
+    """Results looked up by the contents of tensors, so that any edit is noticed.
+
+    An entry goes when its owner is freed, or when ``capacity`` newer ones were used. Each step
+    on the dictionary is atomic, so threads need no lock, and a fork cannot inherit a held one.
+    """
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._entries: dict[tuple[int, Hashable], _Entry] = {}
+
+    def get(
+        self, owner: object, contents: Sequence[Tensor], key: Hashable, build: Callable[[], T]
+    ) -> T:
+        if not may_cache():
+            return build()
+        key = (key, *((t.shape, t.dtype, t.device) for t in contents))
+        for (_, other), entry in reversed(self._entries.copy().items()):
+            if other == key and all(map(torch.equal, entry.contents, contents)):
+                copies, value = entry.contents, entry.value
+                break
+        else:
+            copies, value = build_lasting(lambda: ([t.clone() for t in contents], build()))
+        slot, entries = (id(owner), key), self._entries
+        entries.pop(slot, None)
+        entries[slot] = _Entry(weakref.ref(owner, lambda _: entries.pop(slot, None)), copies, value)
+        for oldest in list(entries)[: -self._capacity]:
+            entries.pop(oldest, None)
+        return value
+
+
+_by_identity: dict[Hashable, tuple[list[weakref.ref[Tensor]], Any]] = {}
+
+
+def by_identity(tensors: Sequence[Tensor], key: Hashable, build: Callable[[], T]) -> T:
+    """Returns ``build()``, computed once while all ``tensors`` live.
+
+    For the tensors of a prepared graph only: they are private copies that nothing edits.
+    """
+    slot, entries = (key, *map(id, tensors)), _by_identity
+    if slot not in entries:
+        watchers = [weakref.ref(t, lambda _: entries.pop(slot, None)) for t in tensors]
+        entries[slot] = watchers, build()
+    return entries[slot][1]

@@ -1,0 +1,1 @@
+"""Fused CPU kernels: one module for each op, imported when that op first runs."""

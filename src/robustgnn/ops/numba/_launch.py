@@ -1,0 +1,125 @@
+"""Compiles serial kernels, and runs them on as many threads as PyTorch is set to use.
+
+Numba's own ``parallel=True`` kills forked workers and clashes with PyTorch's OpenMP runtime.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+
+from ._lanes import WIDTH
+
+T = TypeVar("T")
+Array = np.ndarray[Any, Any]
+
+_MIN_WORK = 2e6  # multiply-adds that repay waking a thread
+_SPARE_BYTES = 2**30  # for the threads' private gradient buffers
+
+
+def kernel(function: Callable[..., Any], **options: Any) -> Any:
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
+    try:
+        return numba.njit(function, cache=True, **options)
+    except RuntimeError:  # nowhere to write the cache
+        return numba.njit(function, **options)
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    """A piece of a kernel, inlined by LLVM. It cannot allocate, so it counts no references."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    return numba.njit(function, forceinline=True, error_model="numpy", **options)
+
+
+def array(tensor: Tensor) -> Array:
+    return tensor.contiguous().numpy(force=True)
+
+
+def padded(x: Tensor) -> Array:
+    """``x`` with its last dimension filled up with zeros to whole vectors."""
+    spare = -x.size(-1) % WIDTH
+    return array(torch.nn.functional.pad(x.detach(), (0, spare)) if spare else x)
+
+
+def unpadded(values: Array, like: Tensor) -> Tensor:
+    return torch.from_numpy(np.ascontiguousarray(values[..., : like.size(-1)]))
+
+
+def empty(shape: int | tuple[int, ...], dtype: Any) -> Array:
+    """A buffer that a kernel must fill. PyTorch aligns it to cache lines, which NumPy does not."""
+    return torch.empty(shape, dtype=getattr(torch, np.dtype(dtype).name), device="cpu").numpy()
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="robustgnn")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def in_parallel(
+    task: Callable[[int, int], T], work: Array, unit: float = 1, max_parts: int | None = None
+) -> list[T]:
+    """Calls ``task(start, stop)`` on ranges of items of about equal work.
+
+    Args:
+        work: The running total of work before each item, and after the last.
+        unit: Multiply-adds for each unit of ``work``.
+        max_parts: If given, there is at most one range for each thread. Otherwise there are
+            several, so that a thread that starts late or runs slowly does not hold up the rest.
+    """
+    threads, count = torch.get_num_threads(), len(work) - 1
+    parts = min(threads, max_parts) if max_parts else 4 * threads
+    parts = min(parts, count, int(work[-1] * unit / _MIN_WORK))
+    if threads == 1 or parts <= 1:
+        return [task(0, count)]
+    cuts = np.searchsorted(work, np.arange(1, parts) * int(work[-1]) // parts)
+    pending = iter(list(enumerate(pairwise([0, *cuts.tolist(), count]))))
+    results: list[Any] = [None] * parts
+
+    def drain() -> None:
+        for part, (start, stop) in pending:
+            results[part] = task(start, stop)
+
+    helpers = [_pool().submit(drain) for _ in range(min(threads, parts) - 1)]
+    drain()
+    for future in helpers:
+        if not future.cancel():
+            future.result()
+    return results
+
+
+def accumulate(
+    task: Callable[[int, int, Array], None], like: Array, col: Array, work: Array, unit: float
+) -> Array:
+    """Runs tasks that add to the rows ``col`` of a zeroed buffer, and returns the total."""
+    if len(col) <= len(like) and np.bincount(col).max(initial=0) <= 1:  # no row is shared
+        total = np.zeros_like(like)
+        in_parallel(lambda start, stop: task(start, stop, total), work, unit)
+        return total
+
+    def private(start: int, stop: int) -> Array:
+        buffer = empty(like.shape, like.dtype)
+        buffer.fill(0)
+        task(start, stop, buffer)
+        return buffer
+
+    total, *others = in_parallel(private, work, unit, 2 + _SPARE_BYTES // max(like.nbytes, 1))
+    for other in others:
+        total += other
+    return total
+
+
+def running_total(work: Array) -> Array:
+    return np.concatenate([[0], np.cumsum(work)])

@@ -1,0 +1,207 @@
+"""Soft Medoid: one row's distances are made in registers, 8 × 8 at a time, and never stored."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..scatter.soft_medoid import FLOAT32_COST_LIMIT
+from ._lanes import add_squared_gaps, column, fma, gather, load, sqrt, store, transpose, where, zeros
+from ._launch import (
+    Array,
+    accumulate,
+    array,
+    empty,
+    helper,
+    in_parallel,
+    kernel,
+    padded,
+    running_total,
+    unpadded,
+)
+from ._mixing import capacity, is_zero, mix, mix_backward, open_row, soften
+
+_BAND = 64  # neighbours whose pair coefficients are held at once in the backward pass
+
+
+@helper
+def _pack(x: Array, starts: Array, size: int, panels: Array) -> None:
+    """Lays the neighbours out as [size / 8, feature, 8 neighbours]."""
+    width = x.shape[1]
+    for i in range(0, size, 8):
+        for f in range(0, width, 8):
+            store(panels, i * width + f * 8, transpose(gather(x, starts, i, f)))
+
+
+@helper
+def _distances(panels: Array, width: int, i: int, j: int) -> Any:
+    """Neighbours ``j...`` (rows) against ``i...`` (lanes), from differences: nothing cancels."""
+    total = zeros(panels, 8)
+    for f in range(width):
+        mine = load(panels, i * width + f * 8, 1)
+        total = add_squared_gaps(panels, j * width + f * 8, mine, total)
+    return sqrt(total)
+
+
+@helper
+def _add_product(distance: Any, vector: Array, i: int, j: int, into: Array) -> None:
+    """Adds this block's part, and its mirror image's, of ``distances @ vector``."""
+    store(into, i, fma(distance, column(vector, j, 8), load(into, i, 1)))
+    if i != j:
+        store(into, j, fma(transpose(distance), column(vector, i, 8), load(into, j, 1)))
+
+
+@kernel
+def _forward(
+    rows: Array,
+    x: Array,
+    weight: Array,
+    indptr: Array,
+    col: Array,
+    temperature: float,
+    room: int,
+    like: Array,
+    out: Array,
+    share: Array,
+    rough: Array,
+) -> None:
+    width = x.shape[1]
+    starts, panels = np.empty(room, np.int64), np.empty(room * width, like.dtype)
+    w, cost = np.empty(room, like.dtype), np.empty(room, like.dtype)
+    for v in rows:
+        lo, count = indptr[v], indptr[v + 1] - indptr[v]
+        size, total = open_row(weight, col, lo, count, width, starts, w)
+        for i in range(0, size, 8):
+            store(cost, i, zeros(cost, 1))
+        if count > 1:
+            _pack(x, starts, size, panels)
+            for i in range(0, size, 8):
+                for j in range(i, size, 8):
+                    _add_product(_distances(panels, width, i, j), w, i, j, cost)
+        rough[v] = not soften(cost, w, count, total, temperature, share, lo) < FLOAT32_COST_LIMIT
+        mix(x, starts, cost, size, out, v)
+
+
+@helper
+def _pull(tile: Array, grads: Array, at: int, i: int, count: int, pulls: Array, row: int) -> None:
+    """Adds ``pull · (x_i - x_j)`` to ``i`` and takes it from ``j``, for four ``i`` and all later
+    ``j``, in eight features."""
+    mine, total = load(tile, at + i * 8, 4), zeros(tile, 4)
+    for j in range(i, i + 4):
+        total = fma(column(pulls, row + j * 8, 4), load(tile, at + j * 8, 1) - mine, total)
+    for j in range(i + 4, count):
+        pull, gap = column(pulls, row + j * 8, 4), load(tile, at + j * 8, 1) - mine
+        total = fma(pull, gap, total)
+        store(grads, at + j * 8, fma(pull, gap, load(grads, at + j * 8, 1)))
+    store(grads, at + i * 8, load(grads, at + i * 8, 4) - total)
+
+
+@kernel
+def _backward(
+    rows: Array,
+    grad: Array,
+    share: Array,
+    x: Array,
+    weight: Array,
+    indptr: Array,
+    col: Array,
+    temperature: float,
+    room: int,
+    like: Array,
+    grad_x: Array,
+    grad_weight: Array,
+) -> None:
+    width, real = x.shape[1], like.dtype
+    starts, panels = np.empty(room, np.int64), np.empty(room * width, real)
+    # [width / 8, neighbour, 8 features]; a spare line keeps the slices off the same cache sets
+    tile, grads = np.empty((room + 2) * width, real), np.empty((room + 2) * width, real)
+    w, factor = np.empty(room, real), np.empty(room, real)
+    grad_cost, grad_w = np.empty(room, real), np.empty(room, real)
+    pulls = np.empty(room * _BAND, real)
+    for v in rows:
+        lo, count = indptr[v], indptr[v + 1] - indptr[v]
+        size, total = open_row(weight, col, lo, count, width, starts, w)
+        if total == 0 or is_zero(grad, v):
+            continue
+        mix_backward(
+            grad, v, x, starts, w, count, total, temperature, share, lo, factor, grad_cost, grad_w
+        )
+        _pack(x, starts, size, panels)
+        pitch = size + 2
+        for i in range(0, size, 8):
+            for f in range(0, width, 8):
+                store(tile, f * pitch + i * 8, gather(x, starts, i, f))
+                direct = column(factor, i, 8) * load(grad, v * width + f, 1)
+                store(grads, f * pitch + i * 8, direct)
+        for top in range(0, size, _BAND):
+            bottom = min(top + _BAND, count)
+            for i in range(top, bottom, 8):
+                for j in range(i, size, 8):
+                    distance = _distances(panels, width, i, j)
+                    pull = column(grad_cost, j, 8) * load(w, i, 1)
+                    pull = fma(column(w, j, 8), load(grad_cost, i, 1), pull)
+                    store(pulls, (i - top) * size + j * 8, where(distance > 0, pull / distance, 0))
+                    if len(grad_weight):
+                        _add_product(distance, grad_cost, i, j, grad_w)
+            for f in range(0, width, 8):
+                for i in range(top, bottom, 4):
+                    _pull(tile, grads, f * pitch, i, count, pulls, (i - top) // 8 * 8 * size + i % 8)
+        for i in range(count):
+            for f in range(0, width, 8):
+                at = starts[i] + f
+                store(grad_x, at, load(grad_x, at, 1) + load(grads, f * pitch + i * 8, 1))
+            if len(grad_weight):
+                grad_weight[lo + i] = grad_w[i]
+
+
+def _work(indptr: Array, rows: Array) -> Array:
+    return running_total((np.diff(indptr)[rows] + 8) ** 2)
+
+
+def forward(
+    x: Tensor, weight: Tensor, indptr: Tensor, col: Tensor, temperature: float
+) -> list[Tensor]:
+    values, w, ptr = padded(x), array(weight), array(indptr)
+    count, width = len(ptr) - 1, values.shape[1]
+    out, share, rough = empty((count, width), w.dtype), empty(len(w), w.dtype), empty(count, bool)
+    args = values, w, ptr, array(col), temperature, capacity(ptr)
+
+    def run(rows: Array, dtype: Any) -> None:
+        rest = np.empty(0, dtype), out, share, rough
+        in_parallel(lambda a, b: _forward(rows[a:b], *args, *rest), _work(ptr, rows), width)
+
+    run(np.arange(count), w.dtype)
+    wide = rough & (w.dtype == np.float32)
+    if wide.any():
+        run(np.flatnonzero(wide), np.float64)
+    return [unpadded(out, x), torch.from_numpy(share), torch.from_numpy(wide)]
+
+
+def backward(
+    grad: Tensor,
+    saved: list[Tensor],
+    needs: list[bool],
+    x: Tensor,
+    weight: Tensor,
+    indptr: Tensor,
+    col: Tensor,
+    temperature: float,
+) -> list[Tensor]:
+    values, w, ptr, ids = padded(x), array(weight), array(indptr), array(col)
+    share, wide = map(array, saved)
+    grad_weight = np.zeros(len(w) if needs[1] else 0, w.dtype)
+    args = padded(grad), share, values, w, ptr, ids, temperature, capacity(ptr)
+
+    def run(rows: Array, dtype: Any) -> Array:
+        def task(start: int, stop: int, grad_x: Array) -> None:
+            _backward(rows[start:stop], *args, np.empty(0, dtype), grad_x, grad_weight)
+
+        return accumulate(task, values, ids, _work(ptr, rows), 2 * values.shape[1])
+
+    grad_x = run(np.flatnonzero(~wide), w.dtype)
+    if wide.any():
+        grad_x += run(np.flatnonzero(wide), np.float64)
+    return [unpadded(grad_x, x), torch.from_numpy(grad_weight)]

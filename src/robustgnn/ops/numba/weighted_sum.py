@@ -1,0 +1,90 @@
+"""The sparse product ``A @ x``. Its backward pass is the same kernel on the transpose."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...graph.cache import by_identity
+from ._lanes import fma, load, store, zeros
+from ._launch import Array, array, empty, in_parallel, kernel, padded, unpadded
+
+
+@kernel
+def _multiply(
+    start: int, stop: int, x: Array, weight: Array, indptr: Array, col: Array, out: Array
+) -> None:
+    width = x.shape[1]
+    for v in range(start, stop):
+        lo, hi = indptr[v], indptr[v + 1]
+        f = 0
+        while f + 64 <= width:
+            wide = zeros(x, 8)
+            for e in range(lo, hi):
+                wide = fma(weight[e], load(x, col[e] * width + f, 8), wide)
+            store(out, v * width + f, wide)
+            f += 64
+        while f + 16 <= width:
+            double = zeros(x, 2)
+            for e in range(lo, hi):
+                double = fma(weight[e], load(x, col[e] * width + f, 2), double)
+            store(out, v * width + f, double)
+            f += 16
+        if f < width:
+            single = zeros(x, 1)
+            for e in range(lo, hi):
+                single = fma(weight[e], load(x, col[e] * width + f, 1), single)
+            store(out, v * width + f, single)
+
+
+@kernel
+def _edge_dots(
+    start: int, stop: int, grad: Array, x: Array, indptr: Array, col: Array, out: Array
+) -> None:
+    width, lanes = x.shape[1], np.empty(8, x.dtype)
+    for v in range(start, stop):
+        for e in range(indptr[v], indptr[v + 1]):
+            total = zeros(x, 1)
+            for f in range(0, width, 8):
+                total = fma(load(grad, v * width + f, 1), load(x, col[e] * width + f, 1), total)
+            store(lanes, 0, total)
+            out[e] = lanes.sum()
+
+
+def _product(x: Array, weight: Array, indptr: Array, col: Array) -> Array:
+    out = empty((len(indptr) - 1, x.shape[1]), x.dtype)
+    in_parallel(lambda a, b: _multiply(a, b, x, weight, indptr, col, out), indptr, x.shape[1])
+    return out
+
+
+def _transposed(indptr: Array, col: Array, num_sources: int) -> tuple[Array, Array, Array]:
+    """The order of the edges, ``indptr`` and ``col`` of the transpose."""
+    from scipy.sparse import csr_array
+
+    flipped = csr_array((np.arange(len(col)), col, indptr), (len(indptr) - 1, num_sources)).tocsc()
+    return flipped.data, flipped.indptr.astype(np.int64), flipped.indices.astype(np.int64)
+
+
+def forward(x: Tensor, weight: Tensor, indptr: Tensor, col: Tensor) -> list[Tensor]:
+    return [unpadded(_product(padded(x), array(weight), array(indptr), array(col)), x)]
+
+
+def backward(
+    grad: Tensor,
+    saved: list[Tensor],
+    needs: list[bool],
+    x: Tensor,
+    weight: Tensor,
+    indptr: Tensor,
+    col: Tensor,
+) -> list[Tensor]:
+    g, w, ptr, ids = padded(grad), array(weight), array(indptr), array(col)
+    grad_x, grad_weight = x.new_empty(0), empty(len(w) if needs[1] else 0, w.dtype)
+    if needs[0]:
+        order, *flipped = by_identity([indptr, col], len(x), lambda: _transposed(ptr, ids, len(x)))
+        grad_x = unpadded(_product(g, w.take(order), *flipped), x)
+    if needs[1]:
+        values = padded(x)
+        in_parallel(lambda a, b: _edge_dots(a, b, g, values, ptr, ids, grad_weight), ptr, g.shape[1])
+    return [grad_x, torch.from_numpy(grad_weight)]

@@ -1,0 +1,81 @@
+"""Gathers and reductions over the rows of a CSR graph."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from ...graph.cache import under_transform
+
+CHUNK = 2**24
+"""About how many numbers a step holds at once."""
+
+
+class Segments:
+    """The edges ``indptr[v]:indptr[v + 1]`` of each row ``v``."""
+
+    def __init__(self, indptr: Tensor) -> None:
+        self.indptr, self.counts = indptr, indptr.diff()
+        self.row = torch.repeat_interleave(self.counts)
+
+    def spread(self, values: Tensor) -> Tensor:
+        """Each row's value, for each of its edges."""
+        return values.index_select(0, self.row)
+
+    def sum(self, values: Tensor) -> Tensor:
+        return values.new_zeros(len(self.counts), *values.shape[1:]).index_add(0, self.row, values)
+
+    def min(self, values: Tensor, empty: float = math.inf) -> Tensor:
+        """Not differentiable."""
+        out = values.new_full((len(self.counts), *values.shape[1:]), empty)
+        index = self.row.view(-1, *[1] * (values.dim() - 1)).expand_as(values)
+        return out.scatter_reduce(0, index, values.detach(), "amin")
+
+    def sort(self, values: Tensor, descending: bool = False) -> Tensor:
+        """The order that sorts each row, stably; every column of ``values`` on its own."""
+        order = values.argsort(dim=0, descending=descending, stable=True)
+        return order.gather(0, self.row[order].argsort(dim=0, stable=True))
+
+    def rank(self) -> Tensor:
+        """Each edge's position within its row."""
+        return torch.arange(len(self.row), device=self.row.device) - self.indptr[self.row]
+
+
+def ranges(work: Tensor, unit: int) -> Iterator[tuple[int, int]]:
+    """Cuts items into ranges of about ``CHUNK`` numbers, given their running total of work."""
+    step = max(CHUNK // max(unit, 1), 1)
+    marks = torch.arange(1, int(work[-1]) // step + 1, device=work.device) * step
+    cuts = {0, *torch.searchsorted(work, marks).tolist(), len(work) - 1}
+    return pairwise(sorted(cuts)) if len(cuts) > 1 else iter([(0, 0)])
+
+
+def in_chunks(step: Callable[[int, int], Tensor], work: Tensor, unit: int) -> Tensor:
+    """Joins ``step(start, stop)`` over :func:`ranges`, recomputing each in the backward pass."""
+    parts = list(ranges(work, unit))
+    if len(parts) == 1:
+        return step(*parts[0])
+    if under_transform():  # torch.func cannot recompute
+        return torch.cat([step(*part) for part in parts])
+    options = {"use_reentrant": False, "preserve_rng_state": False}
+    return torch.cat([checkpoint(step, *part, **options) for part in parts])
+
+
+def by_rows(step: Callable[[Segments, slice, slice], Tensor], indptr: Tensor, unit: int) -> Tensor:
+    """Joins ``step(segments, rows, edges)`` over ranges of whole rows."""
+
+    def run(start: int, stop: int) -> Tensor:
+        part = indptr[start : stop + 1]
+        return step(Segments(part - part[0]), slice(start, stop), slice(int(part[0]), int(part[-1])))
+
+    return in_chunks(run, indptr, unit)
+
+
+def norm(gap: Tensor) -> Tensor:
+    """The length of each row, with every derivative 0 at length 0."""
+    square = gap.square().sum(-1)
+    return torch.where(square == 0, 1, square).sqrt() * (square != 0)

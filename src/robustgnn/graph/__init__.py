@@ -4,10 +4,12 @@ from ._adjacency import Adjacency, inverse
 from ._checks import check_count, check_option, compute_dtype, graph_pointers
 from ._csr import CSRGraph, Pattern, pointers
 from ._input import GraphLike, group_messages, prepare, sparse_rows
+from ._relations import EdgeType, prepare_relations
 
 __all__ = [
     "Adjacency",
     "CSRGraph",
+    "EdgeType",
     "GraphLike",
     "Pattern",
     "check_count",
@@ -18,5 +20,6 @@ __all__ = [
     "inverse",
     "pointers",
     "prepare",
+    "prepare_relations",
     "sparse_rows",
 ]

@@ -108,6 +108,13 @@ class CSRGraph(Adjacency):
         pattern = Pattern(self.row[edges], self.col[edges], self.num_targets, self.num_sources)
         return CSRGraph(pattern, self.weight[edges])
 
+    def grown(self, num_targets: int, num_sources: int) -> CSRGraph:
+        """The graph with isolated nodes added, up to these counts."""
+        size = num_targets, num_sources
+        if size == (self.num_targets, self.num_sources):
+            return self
+        return self.derived(size, lambda: CSRGraph(Pattern(self.row, self.col, *size), self.weight))
+
     def without_zeros(self) -> CSRGraph:
         """The graph without its edges of weight 0."""
         return self.derived("without_zeros", lambda: self.select(self.weight != 0))

@@ -151,7 +151,10 @@ def _take_apart(graph: Any, weight: Tensor | None, size: Size) -> _Edges:
         if graph.layout == torch.sparse_csr:
             crow, col = graph.crow_indices(), graph.col_indices()
             return _Edges(
-                [crow, col], lambda: (col, torch.repeat_interleave(crow.diff())), graph.values(), shape
+                [crow, col],
+                lambda: (col, torch.repeat_interleave(crow.diff())),
+                graph.values(),
+                shape,
             )
         graph = graph.to_sparse_coo()
         if graph.requires_grad:

@@ -90,7 +90,7 @@ class FusedOp:
         if grad is None:
             return (None,) * len(ctx.needs_input_grad)
         tensors, split = ctx.saved_tensors, self.num_outputs - 1
-        *args, backend = *tensors[split:], *ctx.scalars
+        args, backend = [*tensors[split:], *ctx.scalars[:-1]], ctx.scalars[-1]
         needs = list(ctx.needs_input_grad[: self.differentiable])
         if torch.is_grad_enabled():  # a second derivative will follow: take the definition's
             args[: len(needs)] = [t.view_as(t) for t in args[: len(needs)]]  # tell twins apart

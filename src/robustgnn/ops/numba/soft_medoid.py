@@ -9,7 +9,18 @@ import torch
 from torch import Tensor
 
 from ..scatter.soft_medoid import FLOAT32_COST_LIMIT
-from ._lanes import add_squared_gaps, column, fma, gather, load, sqrt, store, transpose, where, zeros
+from ._lanes import (
+    add_squared_gaps,
+    column,
+    fma,
+    gather,
+    load,
+    sqrt,
+    store,
+    transpose,
+    where,
+    zeros,
+)
 from ._launch import (
     Array,
     accumulate,
@@ -148,7 +159,9 @@ def _backward(
                         _add_product(distance, grad_cost, i, j, grad_w)
             for f in range(0, width, 8):
                 for i in range(top, bottom, 4):
-                    _pull(tile, grads, f * pitch, i, count, pulls, (i - top) // 8 * 8 * size + i % 8)
+                    _pull(
+                        tile, grads, f * pitch, i, count, pulls, (i - top) // 8 * 8 * size + i % 8
+                    )
         for i in range(count):
             for f in range(0, width, 8):
                 at = starts[i] + f

@@ -86,5 +86,7 @@ def backward(
         grad_x = unpadded(_product(g, w.take(order), *flipped), x)
     if needs[1]:
         values = padded(x)
-        in_parallel(lambda a, b: _edge_dots(a, b, g, values, ptr, ids, grad_weight), ptr, g.shape[1])
+        in_parallel(
+            lambda a, b: _edge_dots(a, b, g, values, ptr, ids, grad_weight), ptr, g.shape[1]
+        )
     return [grad_x, torch.from_numpy(grad_weight)]

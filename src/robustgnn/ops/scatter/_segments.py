@@ -61,8 +61,7 @@ def in_chunks(step: Callable[[int, int], Tensor], work: Tensor, unit: int) -> Te
         return step(*parts[0])
     if under_transform():  # torch.func cannot recompute
         return torch.cat([step(*part) for part in parts])
-    options = {"use_reentrant": False, "preserve_rng_state": False}
-    return torch.cat([checkpoint(step, *part, **options) for part in parts])
+    return torch.cat([checkpoint(step, *part, use_reentrant=False, preserve_rng_state=False) for part in parts])
 
 
 def by_rows(step: Callable[[Segments, slice, slice], Tensor], indptr: Tensor, unit: int) -> Tensor:
@@ -70,7 +69,9 @@ def by_rows(step: Callable[[Segments, slice, slice], Tensor], indptr: Tensor, un
 
     def run(start: int, stop: int) -> Tensor:
         part = indptr[start : stop + 1]
-        return step(Segments(part - part[0]), slice(start, stop), slice(int(part[0]), int(part[-1])))
+        return step(
+            Segments(part - part[0]), slice(start, stop), slice(int(part[0]), int(part[-1]))
+        )
 
     return in_chunks(run, indptr, unit)
 

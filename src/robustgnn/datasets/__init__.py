@@ -1,0 +1,8 @@
+"""Benchmark graphs, users' own files, and synthetic graphs."""
+
+from ._hetero import METAPATHS
+from ._load import attacks, load, names
+from ._npz import read_npz
+from ._synthetic import synthetic
+
+__all__ = ["METAPATHS", "attacks", "load", "names", "read_npz", "synthetic"]

@@ -1,0 +1,58 @@
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import ops
+from ..graph import Adjacency, GraphLike
+from ..nn import GraphStep
+from ._features import sparsified
+
+
+class NodeClassifier(torch.nn.Module):
+    """A model in two parts: ``model(x, graph)`` is ``model.decode(model.encode(x), graph)``.
+
+    Args:
+        step: What the raw graph goes through first, such as :class:`robustgnn.nn.GDC`.
+    """
+
+    def __init__(self, step: Any = None) -> None:
+        super().__init__()
+        self.graph = GraphStep(step)
+
+    def forward(
+        self,
+        x: Tensor,
+        edge_index: GraphLike,
+        edge_weight: Tensor | None = None,
+        batch: Tensor | None = None,
+    ) -> Tensor:
+        return self.decode(self.encode(x), edge_index, edge_weight, batch)
+
+    def encode(self, x: Tensor) -> Tensor:
+        """The part that does not depend on the graph, with one row for each node."""
+        ops.check_features(x)
+        return self.embed(sparsified(x))
+
+    def decode(
+        self,
+        h: Tensor,
+        edge_index: GraphLike,
+        edge_weight: Tensor | None = None,
+        batch: Tensor | None = None,
+    ) -> Tensor:
+        """The logits, from the result of :meth:`encode` and the raw graph."""
+        return self.classify(h, self.graph(edge_index, edge_weight, h.size(0), h.dtype, batch))
+
+    def embed(self, x: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def classify(self, h: Tensor, graph: Adjacency) -> Tensor:
+        raise NotImplementedError
+
+    def reset_parameters(self) -> None:
+        for module in self.children():
+            if hasattr(module, "reset_parameters"):
+                module.reset_parameters()  # type: ignore[operator]

@@ -1,0 +1,31 @@
+"""Layers that drop into PyTorch Geometric models."""
+
+from ..transforms import GDC, LowRankAdj
+from ._aggr import SoftMedianAggr, SoftMedoidAggr
+from ._calling import accepts, weight_argument
+from ._ego_conv import EgoNeighborSeparateConv
+from ._layer import GraphLayer
+from ._linear import Linear
+from ._metapath import MetapathAttention, PurifyMetapathAttention
+from ._preprocessed import Preprocessed
+from ._separate import separate_ego
+from ._soft_medoid_conv import SoftMedoidConv
+from ._step import GraphStep
+
+__all__ = [
+    "GDC",
+    "EgoNeighborSeparateConv",
+    "GraphLayer",
+    "GraphStep",
+    "Linear",
+    "LowRankAdj",
+    "MetapathAttention",
+    "Preprocessed",
+    "PurifyMetapathAttention",
+    "SoftMedianAggr",
+    "SoftMedoidAggr",
+    "SoftMedoidConv",
+    "accepts",
+    "separate_ego",
+    "weight_argument",
+]

@@ -1,0 +1,187 @@
+"""The wrappers that :func:`separate_ego` puts around each kind of conv."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.nn import GATConv, GATv2Conv, GCNConv, GINConv, MessagePassing
+from torch_geometric.nn.inits import reset
+
+from .. import ops
+from ..graph import Adjacency, GraphLike
+from ._layer import EgoMix, Features, GraphLayer
+from ._linear import Linear
+from ._soft_medoid_conv import SoftMedoidConv
+
+
+class Separated(GraphLayer):
+    """α · ego + (1 − α) · neighbours. Both terms carry the bias, so the mix adds it once."""
+
+    def __init__(self, conv: MessagePassing, alpha: float, learn_alpha: bool) -> None:
+        super().__init__()
+        if conv.flow != "source_to_target":
+            raise ValueError(
+                f"separate_ego expects flow='source_to_target', got {conv.flow!r} in {conv}. "
+                "Use the default flow with edge_index.flip(0)"
+            )
+        self.conv, self.ego = conv, copy.deepcopy(self.transformation(conv))
+        self.mix = EgoMix(alpha, learn_alpha).to(next(conv.parameters(), torch.empty(0)))
+        self.train(conv.training)
+        for name in ("in_channels", "out_channels", "heads"):
+            if hasattr(conv, name):
+                setattr(self, name, getattr(conv, name))
+
+    @property
+    def takes_operators(self) -> bool:
+        return self.conv.aggr in ("add", "sum") and not isinstance(self, _SeparatedAttention)
+
+    def transformation(self, conv: MessagePassing) -> Any:
+        """What ``conv`` applies to a node that is alone."""
+        return conv.lin
+
+    def reset_parameters(self) -> None:
+        for module in (self.conv, self.ego, self.mix):
+            reset(module)
+
+    def mixed(self, ego: Tensor | None, neighbors: Tensor) -> Tensor:
+        alpha = self.mix()
+        return (1 - alpha) * neighbors if ego is None else alpha * ego + (1 - alpha) * neighbors
+
+    def biased(self, out: Tensor) -> Tensor:
+        return out if self.conv.bias is None else out + self.conv.bias
+
+    def summed(self, x: Tensor, graph: Adjacency) -> Tensor:
+        """The conv's own aggregation of weighted messages; fused if that is a sum."""
+        if self.conv.aggr in ("add", "sum"):
+            return ops.weighted_sum(x, graph)
+        edges = graph.to_csr().without_zeros()
+        messages = edges.weight.to(x.dtype).unsqueeze(1) * x.to_dense().index_select(0, edges.col)
+        return self.conv.aggr_module(messages, edges.row, dim_size=edges.num_targets)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.conv}, {self.mix.extra_repr()})"
+
+
+class SeparatedGCN(Separated):
+    def __init__(self, conv: GCNConv, alpha: float, learn_alpha: bool) -> None:
+        conv.lin.__class__ = Linear  # the same weights, with sparse input multiplied as sparse
+        conv.cached = False
+        super().__init__(conv, alpha, learn_alpha)
+
+    def forward(
+        self, x: Tensor, edge_index: GraphLike, edge_weight: Tensor | None = None
+    ) -> Tensor:
+        if isinstance(x, Tensor) and x.dim() > 2:  # several signals on one graph
+            return torch.stack([self.forward(part, edge_index, edge_weight) for part in x])
+        source, target, graph, bipartite = self.read(x, edge_index, edge_weight)
+        graph = graph if bipartite else graph.without_self_loops()
+        if self.conv.normalize:
+            graph = graph.normalized("sym", bipartite)
+        ego = None if target is None else self.ego(target)
+        return self.biased(self.mixed(ego, self.summed(self.conv.lin(source), graph)))
+
+
+class SeparatedSoftMedoid(Separated):
+    def __init__(self, conv: SoftMedoidConv, alpha: float, learn_alpha: bool) -> None:
+        conv.add_self_loops = False
+        super().__init__(conv, alpha, learn_alpha)
+
+    def forward(
+        self,
+        x: Features,
+        edge_index: GraphLike,
+        edge_weight: Tensor | None = None,
+        size: Any = None,
+    ) -> Tensor:
+        source, target, graph, bipartite = self.read(x, edge_index, edge_weight, size)
+        graph = graph if bipartite else graph.without_self_loops()
+        ego = None if target is None else self.biased(self.ego(target))
+        return self.mixed(ego, self.conv.over_graph(self.conv.lin(source), graph, bipartite))
+
+
+class SeparatedGIN(Separated):
+    def transformation(self, conv: GINConv) -> Any:
+        return conv.nn
+
+    def forward(self, x: Features, edge_index: GraphLike, size: Any = None) -> Tensor:
+        source, target, graph, bipartite = self.read(x, edge_index, None, size)
+        graph = graph if bipartite else graph.without_self_loops()
+        ego = None if target is None else self.ego((1 + self.conv.eps) * target.to_dense())
+        return self.mixed(ego, self.conv.nn(self.summed(source, graph)))
+
+
+class _SeparatedAttention(Separated):
+    def __init__(self, conv: MessagePassing, alpha: float, learn_alpha: bool) -> None:
+        conv.add_self_loops = False
+        super().__init__(conv, alpha, learn_alpha)
+
+    def attend(
+        self, x: Features, graph: GraphLike, edge_attr: Tensor | None, size: Any, weights: Any
+    ) -> Any:
+        _, target, prepared, bipartite = self.read(x, graph, None, size)
+        if getattr(graph, "layout", None) == torch.strided:
+            edge_index = graph.long()
+        elif edge_attr is None:
+            edge_index, _ = prepared.to_csr().without_zeros().to_edges()
+        else:
+            raise ValueError("With 'edge_attr', pass the graph as an 'edge_index' tensor")
+        if not bipartite:
+            keep = edge_index[0] != edge_index[1]
+            edge_index = edge_index[:, keep]
+            edge_attr = None if edge_attr is None else edge_attr[keep]
+        conv, ego = self.conv, None
+        if target is not None:
+            ego = self.ego(target)
+            if not conv.concat:
+                ego = ego.view(-1, conv.heads, conv.out_channels).mean(1)
+            ego = self.biased(ego if conv.res is None else ego + conv.res(target))
+        sized = {} if size is None else {"size": size}
+        out = conv(x, edge_index, edge_attr, **sized, return_attention_weights=weights)
+        return (self.mixed(ego, out[0]), out[1]) if isinstance(out, tuple) else self.mixed(ego, out)
+
+
+class SeparatedGAT(_SeparatedAttention):
+    def transformation(self, conv: GATConv) -> Any:
+        return conv.lin or (conv.lin_src if _one_width(conv) else conv.lin_dst)
+
+    def forward(
+        self,
+        x: Features,
+        edge_index: GraphLike,
+        edge_attr: Tensor | None = None,
+        size: Any = None,
+        return_attention_weights: bool | None = None,
+    ) -> Any:
+        return self.attend(x, edge_index, edge_attr, size, return_attention_weights)
+
+
+class SeparatedGATv2(_SeparatedAttention):
+    def transformation(self, conv: GATv2Conv) -> Any:
+        return conv.lin_l if _one_width(conv) else conv.lin_r
+
+    def forward(
+        self,
+        x: Features,
+        edge_index: GraphLike,
+        edge_attr: Tensor | None = None,
+        return_attention_weights: bool | None = None,
+    ) -> Any:
+        return self.attend(x, edge_index, edge_attr, None, return_attention_weights)
+
+
+def _one_width(conv: MessagePassing) -> bool:
+    """Whether the projection of the messages also fits the targets' features."""
+    widths = conv.in_channels
+    return isinstance(widths, int) or widths[0] == widths[1]
+
+
+ADAPTERS: dict[type, type[Separated]] = {
+    GCNConv: SeparatedGCN,
+    GATConv: SeparatedGAT,
+    GATv2Conv: SeparatedGATv2,
+    GINConv: SeparatedGIN,
+    SoftMedoidConv: SeparatedSoftMedoid,
+}

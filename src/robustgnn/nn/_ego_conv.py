@@ -1,0 +1,154 @@
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.nn import Aggregation, MeanAggregation, SumAggregation
+from torch_geometric.nn.inits import zeros
+from torch_geometric.nn.resolver import aggregation_resolver
+
+from .. import ops
+from ..graph import Adjacency, GraphLike, check_count, check_option
+from ._aggr import RobustAggregation
+from ._layer import EgoMix, Features, GraphLayer
+from ._linear import Linear
+
+
+class EgoNeighborSeparateConv(GraphLayer):
+    r"""Keeps a node's own features apart from its neighbours' (Zhu et al., KDD 2022, Eq. 1).
+
+    .. math::
+        x'_v = \mathrm{combine}\big(W_\text{ego} x_v,\;
+        \mathrm{aggr}(\{W_\text{nbr} x_u : u \ne v\})\big) + b
+
+    Self-loops, or the diagonal of a low-rank matrix, are removed first.
+
+    Args:
+        in_channels: The input width, a pair for sources and targets, or -1 to take it from the
+            first call.
+        out_channels: The output width.
+        aggr: ``"mean"``, ``"sum"`` or ``"gcn"``; :class:`SoftMedoidAggr` or
+            :class:`SoftMedianAggr`; or any other PyG aggregation, which sees no edge weights.
+        combine: ``"mix"`` is α · ego + (1 − α) · neighbours; ``"sum"`` adds them; ``"concat"``
+            gives the first half of the output (rounded up) to the ego term.
+        alpha: The ego term's share of the mix.
+        learn_alpha: Train α, starting from ``alpha``.
+        aggregate_first: Aggregate the inputs and project the result, as GraphSAGE does. For a
+            mean or sum the order makes no difference, and the cheaper one is used.
+        normalize: False uses the edge weights as given.
+        bias: Whether to add a learned bias.
+
+    Shapes:
+        ``x`` is ``[N, in_channels]`` or a pair of source and target features, dense or sparse;
+        the output is ``[targets, out_channels]``.
+    """
+
+    def __init__(
+        self,
+        in_channels: int | tuple[int, int],
+        out_channels: int,
+        aggr: str | Aggregation = "mean",
+        *,
+        combine: str = "mix",
+        alpha: float = 0.7,
+        learn_alpha: bool = False,
+        aggregate_first: bool = False,
+        normalize: bool = True,
+        bias: bool = True,
+    ) -> None:
+        super().__init__()
+        check_option("combine", combine, ("mix", "sum", "concat"))
+        check_count("out_channels", out_channels, 2 if combine == "concat" else 1)
+        self.in_channels, self.out_channels = in_channels, out_channels
+        self.combine, self.normalize = combine, normalize
+        module = None if aggr == "gcn" else aggregation_resolver(aggr)
+        linear = {type(None): "gcn", MeanAggregation: "mean", SumAggregation: "sum"}
+        self.aggr = linear.get(type(module), str(module))
+        self.aggr_module = None if type(module) in linear else module
+        self.aggregate_first = aggregate_first and self.aggr_module is not None
+
+        pair = in_channels if isinstance(in_channels, (tuple, list)) else (in_channels,) * 2
+        neighbors = out_channels // 2 if combine == "concat" else out_channels
+        ego = out_channels - neighbors if combine == "concat" else out_channels
+        # An aggregator applied first may change the width.
+        reshaped = aggregate_first and not isinstance(self.aggr_module, RobustAggregation | None)
+        self.lin_ego = Linear(pair[1], ego, bias=False, weight_initializer="glorot")
+        self.lin_neighbor = Linear(
+            -1 if reshaped else pair[0], neighbors, bias=False, weight_initializer="glorot"
+        )
+        self.mix = EgoMix(alpha, learn_alpha) if combine == "mix" else None
+        self.bias = torch.nn.Parameter(torch.zeros(out_channels)) if bias else None
+
+    def reset_parameters(self) -> None:
+        for module in self.children():
+            module.reset_parameters()
+        zeros(self.bias)
+
+    def forward(
+        self,
+        x: Features,
+        edge_index: GraphLike,
+        edge_weight: Tensor | None = None,
+        size: Any = None,
+    ) -> Tensor:
+        source, target, graph, bipartite = self.read(x, edge_index, edge_weight, size)
+        # A mean or sum commutes with the projection: take it in the narrower space.
+        widens = source.layout == torch.strided and source.size(1) < self.lin_neighbor.out_channels
+        late = self.aggregate_first or (self.aggr_module is None and widens)
+        ego = None if target is None else self._ego(target)
+        return self._combined(
+            ego, source if late else self.lin_neighbor(source), graph, bipartite, late
+        )
+
+    def project(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The part of the layer that does not depend on the graph: ego terms and messages."""
+        return self._ego(x), x.to_dense() if self.aggregate_first else self.lin_neighbor(x)
+
+    def over_graph(self, ego: Tensor, messages: Tensor, graph: Adjacency) -> Tensor:
+        """The rest of the layer, given the result of :meth:`project`."""
+        return self._combined(ego, messages, graph, False, self.aggregate_first)
+
+    def _ego(self, x: Tensor) -> Tensor:
+        return self.lin_ego(x, self.mix() if self.mix else None)
+
+    def _combined(
+        self, ego: Tensor | None, messages: Tensor, graph: Adjacency, bipartite: bool, late: bool
+    ) -> Tensor:
+        out = self._neighbors(
+            messages, graph if bipartite else graph.without_self_loops(), bipartite
+        )
+        if late:
+            out = self.lin_neighbor(out)
+        elif out.size(1) != messages.size(1):
+            raise ValueError(
+                f"{self.aggr} changes the width from {messages.size(1)} to {out.size(1)}. "
+                "Use aggregate_first=True"
+            )
+        if ego is None:
+            ego = out.new_zeros(out.size(0), self.lin_ego.out_channels)
+        share = 1 - self.mix() if self.mix else 1.0
+        if self.combine == "concat":
+            out = torch.cat([ego, out], 1)
+        else:
+            out = (
+                ego.addcmul(out, share) if isinstance(share, Tensor) else ego.add(out, alpha=share)
+            )
+        return out if self.bias is None else out.add_(self.bias)
+
+    def _neighbors(self, x: Tensor, graph: Adjacency, bipartite: bool) -> Tensor:
+        if isinstance(self.aggr_module, RobustAggregation):
+            return self.aggr_module.over_graph(x, graph, self.normalize)
+        if self.aggr_module is not None:
+            edges = graph.to_csr().without_zeros()
+            messages = x.to_dense().index_select(0, edges.col)
+            return self.aggr_module(messages, edges.row, dim_size=edges.num_targets)
+        if self.normalize and self.aggr != "sum":
+            graph = graph.normalized("row" if self.aggr == "mean" else "sym", bipartite)
+        return ops.weighted_sum(x, graph)
+
+    def __repr__(self) -> str:
+        return (
+            f"{type(self).__name__}({self.in_channels}, {self.out_channels}, aggr={self.aggr}, "
+            f"combine={self.combine})"
+        )

@@ -1,0 +1,70 @@
+"""What the convolutions share."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Parameter
+from torch_geometric.nn import MessagePassing
+
+from .. import ops
+from ..graph import Adjacency, GraphLike, prepare
+
+Features = Tensor | tuple[Tensor, Tensor | None]
+
+
+class GraphLayer(MessagePassing):
+    """A layer that runs fused ops on a prepared graph, and so takes a low-rank matrix too.
+
+    It never calls ``propagate``. It is a ``MessagePassing`` so that ``to_hetero`` and PyG's other
+    tools treat it as one.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(aggr=None)
+
+    @property
+    def takes_operators(self) -> bool:
+        """False if the layer would have to write every entry of a low-rank matrix out."""
+        return self.aggr_module is None or getattr(self.aggr_module, "k", None) is not None
+
+    def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
+        """There is no ``propagate`` call for PyG to generate code for."""
+
+    def read(
+        self, x: Features, edge_index: GraphLike, edge_weight: Tensor | None, size: Any = None
+    ) -> tuple[Tensor, Tensor | None, Adjacency, bool]:
+        """Source features, target features, the prepared graph, and whether it is bipartite."""
+        source, target = x if isinstance(x, (tuple, list)) else (x, x)
+        ops.check_features(source)
+        num_targets = None if size is None else size[1]
+        if target is not None:
+            ops.check_features(target)
+            num_targets = target.size(0)
+        graph = prepare(edge_index, edge_weight, (source.size(0), num_targets), dtype=source.dtype)
+        return source, target, graph, source is not target
+
+
+class EgoMix(torch.nn.Module):
+    """The ego term's share α, fixed or learned; a learned one stays within (0, 1)."""
+
+    def __init__(self, alpha: float, learn: bool) -> None:
+        super().__init__()
+        if not (0 < alpha < 1 if learn else 0 <= alpha <= 1):
+            raise ValueError(f"Expected 'alpha' in {'(0, 1)' if learn else '[0, 1]'}, got {alpha}")
+        self.initial = float(alpha)
+        self.logit = Parameter(torch.empty(())) if learn else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        if self.logit is not None:
+            torch.nn.init.constant_(self.logit, math.log(self.initial / (1 - self.initial)))
+
+    def forward(self) -> float | Tensor:
+        return self.initial if self.logit is None else self.logit.sigmoid()
+
+    def extra_repr(self) -> str:
+        return f"alpha={self.initial}, learn={self.logit is not None}"

@@ -1,0 +1,28 @@
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+from torch_geometric.utils import scatter
+
+
+class SemanticAttention(torch.nn.Module):
+    r"""Joins metapaths by :math:`\mathrm{softmax}(\mathrm{mean}_v\, q^\top \tanh(W z_v + b))`."""
+
+    def __init__(self, channels: int, hidden_channels: int) -> None:
+        super().__init__()
+        self.lin = torch.nn.Linear(channels, hidden_channels)
+        self.query = torch.nn.Linear(hidden_channels, 1, bias=False)
+
+    def reset_parameters(self) -> None:
+        self.lin.reset_parameters()
+        self.query.reset_parameters()
+
+    def forward(self, z: Tensor, batch: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """From ``[nodes, metapaths, channels]``, the output and ``[graphs, metapaths]`` shares."""
+        score = self.query(self.lin(z).tanh()).squeeze(2)
+        if batch is None:
+            shares = each = (score.sum(0, keepdim=True) / max(z.size(0), 1)).softmax(1)
+        else:
+            shares = scatter(score, batch, reduce="mean").softmax(1)
+            each = shares[batch]
+        return (each.unsqueeze(2) * z).sum(1), shares

@@ -1,0 +1,51 @@
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..graph import Adjacency, GraphLike, graph_pointers, prepare
+
+
+class GraphStep(torch.nn.Module):
+    """Prepares a graph and runs a step on it, once for each graph; any edit is noticed.
+
+    Args:
+        step: :class:`GDC`, :class:`LowRankAdj`, or None to prepare the graph only.
+    """
+
+    def __init__(self, step: Any) -> None:
+        super().__init__()
+        if step is not None and not hasattr(step, "transform"):
+            raise TypeError(
+                "Expected a graph step from robustgnn.nn, such as GDC or LowRankAdj, got "
+                f"{type(step).__module__}.{type(step).__name__}"
+            )
+        self.step = step
+        self._last_input: list[Any] = []
+
+    def forward(
+        self,
+        edge_index: GraphLike,
+        edge_weight: Tensor | None,
+        num_nodes: int,
+        dtype: torch.dtype,
+        batch: Tensor | None = None,
+    ) -> Adjacency:
+        graph = prepare(edge_index, edge_weight, num_nodes, dtype=dtype)
+        return graph if self.step is None else self._run(edge_index, graph, batch)
+
+    @torch.compiler.disable
+    def _run(self, edge_index: GraphLike, graph: Adjacency, batch: Tensor | None) -> Adjacency:
+        # The cache lives as long as the input does, and the next call may bring an equal copy.
+        self._last_input[:] = [edge_index]
+        raw, ptr = graph.to_csr(), graph_pointers(batch, graph.num_targets)
+        key = type(self.step), repr(self.step), *ptr.tolist()
+        return raw.derived(key, lambda: self.step.transform(raw, batch))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_last_input": []}
+
+    def extra_repr(self) -> str:
+        return repr(self.step)

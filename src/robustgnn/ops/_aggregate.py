@@ -1,0 +1,164 @@
+"""Aggregations of each target's neighbours."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+
+from ..graph import Adjacency, GraphLike, check_count, inverse, prepare, sparse_rows
+from ._fused import FusedOp
+from ._low_rank import LowRankOperator
+from ._top_k import top_k
+
+_CSR = "Tensor x, Tensor weight, Tensor indptr, Tensor col"
+
+
+def _rows(x: Tensor, indptr: Tensor) -> Tensor:
+    return x.new_empty(indptr.size(0) - 1, x.size(1))
+
+
+_weighted_sum = FusedOp("weighted_sum", _CSR, 2, lambda x, w, indptr, col: [_rows(x, indptr)])
+_soft_medoid = FusedOp(
+    "soft_medoid",
+    f"{_CSR}, float temperature",
+    2,
+    lambda x, w, indptr, *_: [
+        _rows(x, indptr),
+        torch.empty_like(w),
+        x.new_empty(indptr.size(0) - 1, dtype=torch.bool),
+    ],
+    num_outputs=3,
+)
+_soft_median = FusedOp(
+    "soft_median",
+    f"{_CSR}, float temperature",
+    2,
+    lambda x, w, indptr, *_: [_rows(x, indptr), torch.empty_like(w), _rows(x, indptr)],
+    num_outputs=3,
+)
+
+
+def weighted_sum(
+    x: Tensor,
+    edge_index: GraphLike,
+    edge_weight: Tensor | None = None,
+    *,
+    num_targets: int | None = None,
+    backend: str | None = None,
+) -> Tensor:
+    r""":math:`\sum_i w_i x_i` for each target. The arguments are those of :func:`soft_medoid`."""
+    x, graph = _inputs(x, edge_index, edge_weight, num_targets)
+    if isinstance(graph, LowRankOperator):
+        return graph.multiply(x, backend)
+    csr = graph.to_csr()
+    return _weighted_sum(x, csr.weight, csr.indptr, csr.col, backend=backend)
+
+
+def soft_medoid(
+    x: Tensor,
+    edge_index: GraphLike,
+    edge_weight: Tensor | None = None,
+    temperature: float = 1.0,
+    *,
+    k: int | None = None,
+    num_targets: int | None = None,
+    backend: str | None = None,
+) -> Tensor:
+    r"""The Soft Medoid of each target's neighbours (Geisler et al., NeurIPS 2020).
+
+    .. math::
+        c_i = \sum_j w_j \|x_j - x_i\|, \quad s = \mathrm{softmax}(-c / T), \quad
+        \mathrm{out} = \Big(\sum_j w_j\Big) \frac{\sum_i s_i w_i x_i}{\sum_i s_i w_i}
+
+    The time is quadratic in each degree; use ``k`` or :func:`soft_median` on hubs.
+
+    Args:
+        x: ``[sources, channels]``.
+        edge_index: The graph, in any form that :func:`robustgnn.graph.prepare` takes.
+        edge_weight: ``[edges]``; 1 by default.
+        temperature: Towards ∞ the result is the weighted sum; towards 0, the medoid times the
+            total weight.
+        k: Use only the ``k`` heaviest neighbours. The leading factor stays the full row's weight.
+        num_targets: For a bipartite ``edge_index``; by default the sources are the targets.
+        backend: A name for :func:`use_backend`, for this call alone.
+
+    Returns:
+        ``[targets, channels]``; 0 for a target without neighbours.
+    """
+    x, graph = _inputs(x, edge_index, edge_weight, num_targets)
+    return _robust(_soft_medoid, x, graph, temperature, k, backend)
+
+
+def soft_median(
+    x: Tensor,
+    edge_index: GraphLike,
+    edge_weight: Tensor | None = None,
+    temperature: float = 1.0,
+    *,
+    k: int | None = None,
+    num_targets: int | None = None,
+    backend: str | None = None,
+) -> Tensor:
+    r"""The Soft Median of each target's neighbours (Geisler et al., NeurIPS 2021).
+
+    This is :func:`soft_medoid` with :math:`c_i = \|x_i - m\| / \sqrt{d}`. In each dimension,
+    :math:`m` is the smallest value whose cumulative weight reaches (½ − 1e-6) of the total.
+    """
+    x, graph = _inputs(x, edge_index, edge_weight, num_targets)
+    return _robust(_soft_median, x, graph, temperature, k, backend)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """``x @ weight.T + bias``, where a sparse ``x`` is multiplied as sparse."""
+    if x.layout == torch.strided:
+        return torch.nn.functional.linear(x, weight, bias)
+    if x.size(-1) != weight.size(1):
+        raise ValueError(f"Expected {weight.size(1)} features for each node, got {x.size(-1)}")
+    out = weighted_sum(weight.t(), sparse_rows(x))
+    return out if bias is None else out + bias
+
+
+def check_features(x: Tensor) -> None:
+    if not isinstance(x, Tensor) or not x.is_floating_point():
+        found = x.dtype if isinstance(x, Tensor) else type(x).__name__
+        raise TypeError(f"Expected the features as a floating-point tensor, got {found}")
+    if x.dim() != 2:
+        raise ValueError(f"Expected features of shape [nodes, channels], got {list(x.shape)}")
+
+
+def check_robust_options(temperature: float, k: int | None) -> None:
+    if not 0 < temperature <= math.inf:
+        raise ValueError(
+            f"Expected a positive 'temperature', got {temperature}. "
+            "For the hard limit use a small one, such as 1e-6"
+        )
+    if k is not None:
+        check_count("k", k)
+
+
+def _inputs(
+    x: Tensor, edge_index: GraphLike, edge_weight: Tensor | None, num_targets: int | None
+) -> tuple[Tensor, Adjacency]:
+    check_features(x)
+    if num_targets is None and getattr(edge_index, "layout", None) == torch.strided:
+        num_targets = x.size(0)
+    graph = prepare(edge_index, edge_weight, (x.size(0), num_targets), dtype=x.dtype)
+    if graph.device != x.device:
+        raise ValueError(f"The features are on {x.device}, but the graph is on {graph.device}")
+    return x if x.layout == torch.strided else x.to_dense(), graph
+
+
+def _robust(
+    op: FusedOp, x: Tensor, graph: Adjacency, temperature: float, k: int | None, backend: str | None
+) -> Tensor:
+    check_robust_options(temperature, k)
+    if k is None:
+        kept = graph.to_csr()
+    else:
+        kept = graph.to_csr(k) if isinstance(graph, LowRankOperator) else top_k(graph, k, backend)
+    out = op(x, kept.weight, kept.indptr, kept.col, float(temperature), backend=backend)
+    if k is not None:
+        out = out * (graph.degree() * inverse(kept.degree())).to(out.dtype).unsqueeze(1)
+    return out

@@ -1,0 +1,201 @@
+"""A low-rank adjacency matrix, kept as its factors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..graph import Adjacency, CSRGraph, Pattern, check_count, compute_dtype, graph_pointers
+from ._diffusion import check_constant
+from ._fused import FusedOp
+from ._svd import truncated_factors
+from ._top_k import top_positions
+from .scatter._segments import ranges
+from .scatter.low_rank_sum import entries, tile_work
+
+MAX_EXPLICIT_ENTRIES = 2**24
+"""The most entries that are written out as edges when no ``k`` is given."""
+
+_low_rank_sum = FusedOp(
+    "low_rank_sum",
+    "Tensor x, Tensor left, Tensor right, Tensor spans, bool diagonal",
+    1,
+    lambda x, *_: [x.new_empty(x.shape)],
+)
+
+
+def low_rank(
+    graph: CSRGraph, rank: int, nonnegative: bool = True, batch: Tensor | None = None
+) -> LowRankOperator:
+    """The best rank-``rank`` approximation of each graph of a batch, not normalised."""
+    check_count("rank", rank)
+    check_constant(graph, "The truncated SVD")
+    ptr, matrix = graph_pointers(batch, graph.num_targets), graph.to_scipy()
+    ids = torch.repeat_interleave(ptr.diff())
+    targets, sources = matrix.nonzero()
+    if (crossing := ids.numpy()[targets] != ids.numpy()[sources]).any():
+        edge = f"{sources[crossing][0]}>{targets[crossing][0]}"
+        raise ValueError(f"Edge {edge} joins two graphs of the batch")
+    left, right = map(torch.from_numpy, truncated_factors(matrix, rank, ids.numpy()))
+    if nonnegative:
+        # One more column lowers each entry by its own rounding error, so that the clamp turns
+        # noise into exact zeros. Otherwise normalising would turn it into edges.
+        error = 1e-12 if graph.weight.dtype == torch.float64 else 5e-7
+        left = torch.cat([left, -error * left.norm(dim=1, keepdim=True)], 1)
+        right = torch.cat([right, right.norm(dim=1, keepdim=True)], 1)
+    return LowRankOperator(
+        left=left.to(graph.weight),
+        right=right.to(graph.weight),
+        loops=graph.weight.new_zeros(len(ids)),
+        spans=torch.stack([ptr[ids], ptr[ids + 1]], 1).to(graph.device),
+        sizes=ptr.diff().tolist(),
+        nonnegative=nonnegative,
+        has_diagonal=True,
+    )
+
+
+class LowRankOperator(Adjacency):
+    """``max(left @ rightᵀ, 0) + diag(loops)`` within each graph of a batch, in linear memory.
+
+    Made by :class:`robustgnn.nn.LowRankAdj`. Our layers take it in place of ``edge_index``;
+    ``adj @ x`` multiplies by it, and :meth:`to_edges` serves any other layer.
+    """
+
+    def __init__(
+        self,
+        left: Tensor,
+        right: Tensor,
+        loops: Tensor,
+        spans: Tensor,
+        sizes: list[int],
+        nonnegative: bool,
+        has_diagonal: bool,
+    ) -> None:
+        super().__init__()
+        self.left, self.right, self.loops = left, right, loops
+        self.spans, self.sizes = spans, sizes  # each node's graph as [first, end); graph sizes
+        self.nonnegative = nonnegative  # whether the product is clamped
+        self.has_diagonal = has_diagonal  # whether the product's diagonal counts
+        self.num_targets = self.num_sources = len(left)
+
+    def _with(self, **changes: Any) -> LowRankOperator:
+        fields = "left", "right", "loops", "spans", "sizes", "nonnegative", "has_diagonal"
+        return LowRankOperator(**{**{name: getattr(self, name) for name in fields}, **changes})
+
+    @property
+    def device(self) -> torch.device:
+        return self.left.device
+
+    def to(self, target: torch.device | torch.dtype | str) -> LowRankOperator:
+        if target == self.left.dtype:
+            return self
+
+        def build() -> LowRankOperator:
+            moved = {name: getattr(self, name).to(target) for name in ("left", "right", "loops")}
+            return self._with(**moved, spans=self.spans.to(moved["left"].device))
+
+        return self.derived(target, build)
+
+    def multiply(self, x: Tensor, backend: str | None = None) -> Tensor:
+        """``A @ x``, for dense ``x`` of the operator's precision or lower."""
+        own = self.loops
+        if self.nonnegative:
+            args = self.left, self.right, self.spans, self.has_diagonal
+            out = _low_rank_sum(x, *args, backend=backend)
+        else:
+            out = self._within_graphs(self.left, self.right, x.to(self.left.dtype))
+            own = own if self.has_diagonal else own - self._product_diagonal()
+        return torch.addcmul(out, own.unsqueeze(1), x).to(x.dtype)
+
+    def __matmul__(self, x: Tensor) -> Tensor:
+        if x.dim() != 2 or len(x) != self.num_sources:
+            raise ValueError(f"Expected shape [{self.num_sources}, channels], got {list(x.shape)}")
+        return self.to(compute_dtype(x.dtype)).multiply(x.to_dense())
+
+    def _within_graphs(self, left: Tensor, right: Tensor, x: Tensor) -> Tensor:
+        parts = zip(*(t.split(self.sizes) for t in (left, right, x)), strict=True)
+        return torch.cat([a @ (b.t() @ c) for a, b, c in parts])
+
+    def _product_diagonal(self) -> Tensor:
+        product = (self.left * self.right).sum(1)
+        return product.relu() if self.nonnegative else product
+
+    def degree(self) -> Tensor:
+        """Each row's sum. Without the clamp that can be 0 or negative, so it has a floor: the
+        row's Euclidean length, which a row without negative entries always reaches."""
+
+        def build() -> Tensor:
+            total = self.multiply(self.left.new_ones(self.num_sources, 1)).squeeze(1)
+            if self.nonnegative:
+                return total
+            wide = self.to("cpu").to(torch.float64)
+            whole = (wide._within_graphs(wide.left, wide.right, wide.right) * wide.left).sum(1)
+            square = whole - wide._product_diagonal() ** 2 + wide.diagonal() ** 2
+            noise = square <= 1e-10 * whole  # all of the row was on the removed diagonal
+            floored = torch.maximum(total, square.relu().sqrt().to(total))
+            return floored.masked_fill(noise.to(self.device), 0)
+
+        return self.derived("degree", build)
+
+    def out_degree(self) -> Tensor:
+        return self._with(left=self.right, right=self.left).degree()
+
+    def diagonal(self) -> Tensor:
+        return self.loops + self._product_diagonal() * self.has_diagonal
+
+    def plus_diagonal(self, weight: Tensor) -> LowRankOperator:
+        return self._with(loops=self.loops + weight)
+
+    def without_self_loops(self) -> LowRankOperator:
+        return self.derived(
+            "without_self_loops",
+            lambda: self._with(loops=torch.zeros_like(self.loops), has_diagonal=False),
+        )
+
+    def scaled(self, target: Tensor, source: Tensor | None = None) -> LowRankOperator:
+        source = torch.ones_like(target) if source is None else source
+        return self._with(
+            left=self.left * target.unsqueeze(1),
+            right=self.right * source.unsqueeze(1),
+            loops=self.loops * target * source,
+        )
+
+    def to_csr(self, k: int | None = None) -> CSRGraph:
+        """The positive entries, or each target's ``k`` largest of them."""
+        if k is not None:
+            check_count("k", k)
+        elif (total := sum(size**2 for size in self.sizes)) > MAX_EXPLICIT_ENTRIES:
+            raise ValueError(
+                f"This low-rank matrix has {total:,} entries, and at most {MAX_EXPLICIT_ENTRIES:,} "
+                "are written out as edges. Keep each node's heaviest with k=, such as k=64"
+            )
+        return self.derived(("to_csr", k), lambda: self._largest(k))
+
+    def _largest(self, k: int | None) -> CSRGraph:
+        found = []
+        for start, stop in ranges(*tile_work(self.spans)):
+            tile, columns = entries(
+                self.left, self.right, self.spans, self.has_diagonal, start, stop
+            )
+            if self.nonnegative:
+                tile.relu_()
+            tile.diagonal(start - columns.start).add_(self.loops[start:stop])
+            values, width = tile.flatten(), max(tile.size(1), 1)
+            indptr = torch.arange(len(tile) + 1, device=self.device) * width
+            kept = (values > 0).nonzero()[:, 0] if k is None else top_positions(values, indptr, k)
+            kept = kept[values[kept] > 0]
+            found.append((start + kept // width, columns.start + kept % width, values[kept]))
+        row, col, weight = map(torch.cat, zip(*found, strict=True))
+        return CSRGraph(Pattern(row, col, self.num_targets, self.num_sources), weight)
+
+    def to_edges(self, k: int | None = 64) -> tuple[Tensor, Tensor]:
+        """``edge_index`` and ``edge_weight`` of each target's ``k`` largest positive entries.
+
+        The weights are the matrix's own: they are not normalised again.
+        """
+        return self.to_csr(k).to_edges()
+
+    def __repr__(self) -> str:
+        return f"LowRankOperator(num_nodes={self.num_targets}, nonnegative={self.nonnegative})"

@@ -1,0 +1,103 @@
+"""Purified attention along a metapath (RoHe; Zhang et al., AAAI 2022)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..graph import CSRGraph, check_count, compute_dtype
+from ._backend import choose, running
+from ._fused import FusedOp, register
+from .scatter._segments import Segments
+from .scatter.masked_attention import coefficients
+
+
+def _run_purify(source: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
+    with torch.autocast(source.device.type, enabled=False):
+        return running("purify", args[-1]).forward(source, *args[:-1])
+
+
+_purify = register(
+    "purify",
+    "(Tensor source, Tensor target, Tensor[] weights, Tensor[] indptrs, Tensor[] cols, int top_t,"
+    " str backend) -> (Tensor, Tensor)",
+    _run_purify,
+    lambda _, __, ___, indptrs, *____: (
+        torch.empty_like(indptrs[0]),
+        indptrs[0].new_empty(torch.library.get_ctx().new_dynamic_size()),
+    ),
+)
+_masked_attention = FusedOp(
+    "masked_attention",
+    "Tensor source, Tensor target, Tensor keep, Tensor indptr, Tensor col",
+    2,
+    lambda _, target, keep, *__: [target.new_empty(target.shape), keep.new_empty(keep.shape)],
+    num_outputs=2,
+)
+
+
+def purified_attention(
+    source: Tensor,
+    target: Tensor,
+    relations: Sequence[CSRGraph],
+    top_t: int,
+    dropout: float = 0.0,
+    backend: str | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Attends to each target's ``top_t`` metapath neighbours of largest ``P_vu · (h_v · h_u)``.
+
+    Args:
+        source: ``[sources, heads, channels]``, of the metapath's first node type.
+        target: ``[targets, heads, channels]``, of its last.
+        relations: Its prepared relations, from the sources to the targets. ``P`` is the chance
+            that a walk from a target, back along them, ends at a source.
+        top_t: How many neighbours to keep; a tie goes to the lower id.
+        dropout: The chance of dropping each attention coefficient.
+        backend: A name for :func:`use_backend`, for this call alone.
+
+    Returns:
+        The output, shaped like ``target``, and the kept neighbours as ``indptr`` and ``col``.
+    """
+    check_count("top_t", top_t)
+    sent = [graph.num_sources for graph in relations] + [target.size(0)]
+    received = [source.size(0)] + [graph.num_targets for graph in relations]
+    if (
+        not relations
+        or sent != received
+        or source.dim() != 3
+        or source.shape[1:] != target.shape[1:]
+    ):
+        raise ValueError(
+            f"Expected [nodes, heads, channels] features joined by the relations, got "
+            f"{list(source.shape)} and {list(target.shape)} for {list(relations)}"
+        )
+    work = compute_dtype(source.dtype)
+    walk = [graph.to(work).normalized("row") for graph in reversed(relations)]
+    indptr, col = _purify(
+        source.detach().flatten(1).to(work),
+        target.detach().flatten(1).to(work),
+        [step.weight.detach() if step.weight.requires_grad else step.weight for step in walk],
+        [step.indptr for step in walk],
+        [step.col for step in walk],
+        top_t,
+        choose(source.device, backend),
+    )
+    keep = source.new_ones(col.size(0), source.size(1), dtype=work)
+    keep = torch.nn.functional.dropout(keep, dropout)
+    out = _masked_attention(source, target, keep, indptr, col, backend=backend)
+    for graph in relations:  # the weights act through the selection alone: their gradient is 0
+        if graph.weight.requires_grad:
+            out = out + graph.weight[:0].sum().to(out.dtype)
+    return out, indptr, col
+
+
+def attention_edges(
+    source: Tensor, target: Tensor, indptr: Tensor, col: Tensor
+) -> tuple[Tensor, Tensor]:
+    """What :func:`purified_attention` kept: ``edge_index``, and ``[edges, heads]`` coefficients."""
+    rows = Segments(indptr)
+    col = col[rows.sort(col)]
+    return torch.stack([col, rows.row]), coefficients(source[col], target, rows)

@@ -1,0 +1,111 @@
+from __future__ import annotations
+
+import copy
+import math
+from dataclasses import dataclass
+
+import torch
+from torch.nn import Module
+from torch.nn.functional import cross_entropy
+from torch_geometric.data import Data, HeteroData
+from tqdm import trange
+
+from .._random import seeded
+from ..graph import check_count
+from ._task import NodeTask, kept_modes
+
+
+@dataclass(frozen=True)
+class FitResult:
+    """``best_epoch`` counts from 0, and indexes the two lists."""
+
+    best_epoch: int
+    train_losses: list[float]
+    val_accuracies: list[float]
+
+    @property
+    def val_accuracy(self) -> float:
+        return self.val_accuracies[self.best_epoch]
+
+
+def fit(
+    model: Module,
+    data: Data | HeteroData,
+    *,
+    seed: int | None = 0,
+    epochs: int = 200,
+    lr: float = 0.01,
+    weight_decay: float = 5e-4,
+    patience: int | None = 100,
+    node_type: str | None = None,
+    progress: bool | None = None,
+) -> FitResult:
+    """Trains a node classifier in place with Adam, and keeps its best validation epoch.
+
+    The model starts from the weights that it has. It is called as ``model(x, edge_index)``, or
+    ``model(x_dict, edge_index_dict)``, and returns logits (or a dict of them by node type). Edge
+    weights go to its ``edge_weight`` or ``edge_weight_dict`` parameter, which it must then have.
+    A model with a ``training_step(data, optimizer)`` method takes each step itself, and returns
+    the loss.
+
+    Args:
+        model: Left in the train or eval mode that it was found in.
+        data: With ``y``, ``train_mask`` and ``val_mask``. Other labels are never read.
+        seed: For dropout and lazy weights; the global random state is left as found. None draws
+            from the global state.
+        epochs: The most full-batch steps to take.
+        lr: Adam's learning rate.
+        weight_decay: Adam's weight decay.
+        patience: Stop after this many epochs without a better validation accuracy (or an equal
+            one at a lower loss).
+        node_type: The labelled type, if several have a ``train_mask``.
+        progress: Show a bar; by default, on a terminal.
+    """
+    check_count("epochs", epochs)
+    task = NodeTask(model, data, node_type)
+    (train, train_y), (val, val_y) = task.labelled("train_mask"), task.labelled("val_mask")
+    losses: list[float] = []
+    accuracies: list[float] = []
+    hidden = None if progress is None else not progress
+    with seeded(seed, train.device), kept_modes(model), torch.enable_grad():
+        with torch.no_grad():  # also gives lazy layers their weights
+            model.eval()
+            shape, classes = task.logits().shape, int(max(train_y.max(), val_y.max())) + 1
+        if len(shape) != 2 or shape[0] != len(task.store.y) or shape[1] < classes:
+            raise ValueError(
+                f"Expected logits of shape [{len(task.store.y)}, {classes}] from the model, "
+                f"got {list(shape)}"
+            )
+        optimizer = torch.optim.Adam(model.parameters(), lr, weight_decay=weight_decay, fused=True)
+
+        def default_step(_: Data, optimizer: torch.optim.Optimizer) -> torch.Tensor:
+            optimizer.zero_grad()
+            loss = cross_entropy(task.logits()[train], train_y)
+            loss.backward()
+            optimizer.step()
+            return loss
+
+        step = getattr(model, "training_step", default_step)
+        best, best_epoch, state = (-1.0, 0.0), 0, copy.deepcopy(model.state_dict())
+        try:
+            for epoch in trange(epochs, desc="Training", leave=False, disable=hidden):
+                model.train()
+                losses.append(torch.as_tensor(step(data, optimizer)).item())
+                if not math.isfinite(losses[-1]):
+                    raise FloatingPointError(
+                        f"The training loss is {losses[-1]} in epoch {epoch}. Check the features "
+                        "for NaN, or lower 'lr'"
+                    )
+                model.eval()
+                with torch.no_grad():
+                    logits = task.logits()[val]
+                accuracies.append(int((logits.argmax(1) == val_y).sum()) / len(val))
+                score = accuracies[-1], -cross_entropy(logits, val_y).item()
+                if score > best:
+                    best, best_epoch, state = score, epoch, copy.deepcopy(model.state_dict())
+                elif patience is not None and epoch - best_epoch >= patience:
+                    break
+        finally:  # an error or an interrupt keeps the best weights so far
+            model.load_state_dict(state)
+            optimizer.zero_grad()
+    return FitResult(best_epoch, losses, accuracies)

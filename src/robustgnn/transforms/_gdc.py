@@ -1,0 +1,77 @@
+from __future__ import annotations
+
+import math
+
+from torch import Tensor
+from torch_geometric.data import Batch, Data
+from torch_geometric.transforms import BaseTransform
+
+from .. import ops
+from ..graph import CSRGraph, check_count, prepare
+
+
+class GDC(BaseTransform):
+    r"""Graph diffusion, from "Diffusion Improves Graph Learning" (Gasteiger et al., 2019).
+
+    .. math::
+        S = \alpha (I - (1 - \alpha) T)^{-1} \quad\text{or}\quad S = e^{-t (I - T)},
+        \qquad T = D^{-1/2} (A + I) D^{-1/2}
+
+    Each target keeps its largest entries of :math:`S`, normalised to sum 1. Called on a ``Data``
+    or ``Batch``, it reads ``edge_index`` and ``edge_weight`` (or ``adj_t``) and returns a copy
+    with new ``edge_index`` and ``edge_weight``, and no other per-edge attribute.
+
+    Args:
+        alpha: The chance that the walk ends at each step, in (0, 1].
+        k: How many entries each target keeps; 64 unless there is a ``threshold``.
+        threshold: Keep only entries of :math:`S` above this.
+        t: Use the heat kernel with this diffusion time, in place of ``alpha``.
+        eps: 0 computes every entry exactly, in time nodes × edges. A positive value follows
+            the walk only where it has at least that chance for each edge, in linear time. By
+            default a connected component is exact up to nodes × edges = 2e8, and uses 1e-4 beyond.
+    """
+
+    def __init__(
+        self,
+        alpha: float = 0.15,
+        k: int | None = None,
+        *,
+        threshold: float | None = None,
+        t: float | None = None,
+        eps: float | None = None,
+    ) -> None:
+        if not 0 < alpha <= 1:
+            raise ValueError(f"Expected 'alpha' in (0, 1], got {alpha}")
+        for name, value in {"threshold": threshold, "t": t, "eps": eps}.items():
+            if value is not None and not 0 <= value < math.inf:
+                raise ValueError(f"Expected '{name}' to be finite and at least 0, got {value}")
+        if k is not None:
+            check_count("k", k)
+        self.k = 64 if k is None and threshold is None else k
+        self.alpha, self.threshold, self.t, self.eps = alpha, threshold, t, eps
+
+    def transform(self, graph: CSRGraph, batch: Tensor | None = None) -> CSRGraph:
+        """The same step on a prepared graph. No walk leaves its graph, so ``batch`` is unused."""
+        series = ops.diffusion_series(self.alpha, self.t, graph.weight.dtype)
+        return ops.diffuse(graph, series, self.k, self.threshold or 0.0, self.eps).normalized("row")
+
+    def forward(self, data: Data) -> Data:
+        if not isinstance(data, Data):
+            raise TypeError(f"Expected a homogeneous 'Data' object, got {type(data).__name__}")
+        if isinstance(data, Batch):  # it remembers where each graph's edges are
+            parts = [self(graph) for graph in data.to_data_list()]
+            followed = [key.removesuffix("_ptr") for key in data.keys() if key.endswith("_ptr")]  # noqa: SIM118
+            return Batch.from_data_list(parts, follow_batch=followed)
+        count, x = data.num_nodes, data.x
+        edges = data.edge_index if "edge_index" in data else data.get("adj_t")
+        dtype = x.dtype if isinstance(x, Tensor) and x.is_floating_point() else None
+        result = self.transform(prepare(edges, data.edge_weight, count, dtype=dtype))
+        for key in {*data.edge_attrs(), "edge_attr", "adj_t"} - {"edge_label", "edge_label_index"}:
+            del data[key]
+        data.edge_index, data.edge_weight = result.to_edges()
+        return data
+
+    def __repr__(self) -> str:
+        options = {**vars(self), "alpha": self.alpha if self.t is None else None}
+        listed = ", ".join(f"{key}={value}" for key, value in options.items() if value is not None)
+        return f"GDC({listed})"

@@ -1,0 +1,61 @@
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass
+
+import torch
+from torch import Tensor
+
+from .. import ops
+from ..graph import CSRGraph, GraphLike, check_count, check_option, prepare
+
+
+@dataclass(frozen=True)
+class LowRankAdj:
+    """A low-rank adjacency matrix, from "All You Need Is Low (Rank)" (Entezari et al., 2020).
+
+    A truncated SVD, then negative entries set to 0, then normalisation. The result keeps the
+    factors, and our layers take it in place of ``edge_index``.
+
+    Args:
+        rank: How many singular values each graph keeps.
+        normalize: ``"row"``, ``"sym"`` or None.
+        self_loops: Add the identity ``"before"`` or ``"after"`` the SVD (variants II and I of Zhu
+            et al., KDD 2022), or not at all.
+        nonnegative: Clamping makes every product quadratic in time, though linear in memory.
+            False skips it and is linear in both; a row's degree then has its length as a floor.
+    """
+
+    rank: int = 50
+    _: KW_ONLY
+    normalize: str | None = "row"
+    self_loops: str | None = None
+    nonnegative: bool = True
+
+    def __post_init__(self) -> None:
+        check_count("rank", self.rank)
+        check_option("normalize", self.normalize, ("row", "sym", None))
+        check_option("self_loops", self.self_loops, ("before", "after", None))
+
+    def __call__(
+        self,
+        edge_index: GraphLike,
+        edge_weight: Tensor | None = None,
+        num_nodes: int | None = None,
+        batch: Tensor | None = None,
+    ) -> ops.LowRankOperator:
+        """With ``batch``, each graph is truncated on its own."""
+        if num_nodes is None and batch is not None:
+            num_nodes = len(batch)
+        return self.transform(prepare(edge_index, edge_weight, num_nodes).to_csr(), batch)
+
+    def transform(self, graph: CSRGraph, batch: Tensor | None = None) -> ops.LowRankOperator:
+        """The same step on a prepared graph."""
+        if graph.num_sources != graph.num_targets:
+            raise ValueError(f"Expected a graph on one set of nodes, got {graph}")
+        ones = torch.ones(graph.num_targets, dtype=graph.weight.dtype, device=graph.device)
+        if self.self_loops == "before":
+            graph = graph.plus_diagonal(ones)
+        adj = ops.low_rank(graph, self.rank, self.nonnegative, batch)
+        if self.self_loops == "after":
+            adj = adj.plus_diagonal(ones)
+        return adj if self.normalize is None else adj.normalized(self.normalize)

@@ -2,7 +2,7 @@
 
 from ._adjacency import Adjacency, inverse
 from ._checks import check_count, check_option, compute_dtype, graph_pointers
-from ._csr import CSRGraph, Pattern, pointers
+from ._csr import CSRGraph, Pattern, pointers, totals
 from ._input import GraphLike, group_messages, prepare, sparse_rows
 from ._relations import EdgeType, prepare_relations
 
@@ -22,4 +22,5 @@ __all__ = [
     "prepare",
     "prepare_relations",
     "sparse_rows",
+    "totals",
 ]

@@ -78,13 +78,13 @@ class CSRGraph(Adjacency):
         return CSRGraph(pattern, self.weight.to(target))
 
     def degree(self) -> Tensor:
-        return self.derived("degree", lambda: _totals(self.weight, self.row, self.num_targets))
+        return self.derived("degree", lambda: totals(self.weight, self.row, self.num_targets))
 
     def out_degree(self) -> Tensor:
-        return _totals(self.weight, self.col, self.num_sources)
+        return totals(self.weight, self.col, self.num_sources)
 
     def diagonal(self) -> Tensor:
-        return _totals(self.weight * (self.row == self.col), self.row, self.num_targets)
+        return totals(self.weight * (self.row == self.col), self.row, self.num_targets)
 
     def plus_diagonal(self, weight: Tensor) -> CSRGraph:
         pattern, edges, loops = self.pattern.derived("diagonal", self.pattern.with_diagonal)
@@ -142,7 +142,7 @@ class CSRGraph(Adjacency):
         )
 
 
-def _totals(weight: Tensor, index: Tensor, size: int) -> Tensor:
-    # A running float32 sum loses three digits over a hub's 100,000 weights.
+def totals(weight: Tensor, index: Tensor, size: int) -> Tensor:
+    """Sums by ``index``, in float64: a float32 sum loses three digits over a hub's weights."""
     wide = weight if weight.is_mps else weight.double()
     return wide.new_zeros(size).scatter_add(0, index, wide).to(weight.dtype)

@@ -17,7 +17,7 @@ def sparsified(x: Tensor) -> Tensor:
     """``x`` as a sparse matrix if at most a tenth of it is non-zero, else as it is."""
     if x.layout != torch.strided or x.requires_grad or not x.is_cpu or not may_cache():
         return x
-    count = int(x.bool().count_nonzero())
+    count = int(x.count_nonzero())
     if x.dim() != 2 or count > _MAX_DENSITY * x.numel():
         return x
     key, seen = id(x), _seen
@@ -25,7 +25,7 @@ def sparsified(x: Tensor) -> Tensor:
         _, positions, sparse = seen[key]
         # The same number of entries, and the same values where they were: x was not edited.
         same_kind = (sparse.shape, sparse.dtype, len(positions)) == (x.shape, x.dtype, count)
-        if same_kind and torch.equal(x.take(positions), sparse.values()):
+        if same_kind and torch.equal(x.flatten().index_select(0, positions), sparse.values()):
             return sparse
     sparse = build_lasting(x.to_sparse_coo)
     positions = sparse.indices()[0] * x.size(1) + sparse.indices()[1]

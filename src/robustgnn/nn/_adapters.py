@@ -86,7 +86,7 @@ class SeparatedGCN(Separated):
 
 class SeparatedSoftMedoid(Separated):
     def __init__(self, conv: SoftMedoidConv, alpha: float, learn_alpha: bool) -> None:
-        conv.add_self_loops = False
+        conv.self_loops = False
         super().__init__(conv, alpha, learn_alpha)
 
     def forward(

@@ -94,23 +94,33 @@ class EgoNeighborSeparateConv(GraphLayer):
     ) -> Tensor:
         source, target, graph, bipartite = self.read(x, edge_index, edge_weight, size)
         # A mean or sum commutes with the projection: take it in the narrower space.
-        widens = source.layout == torch.strided and source.size(1) < self.lin_neighbor.out_channels
-        late = self.aggregate_first or (self.aggr_module is None and widens)
+        narrow = source.layout == torch.strided and source.size(1) <= self.lin_neighbor.out_channels
+        late = self.aggregate_first or (self.aggr_module is None and narrow)
         ego = None if target is None else self._ego(target)
-        return self._combined(
-            ego, source if late else self.lin_neighbor(source), graph, bipartite, late
-        )
+        return self._combined(ego, self._messages(source, late), graph, bipartite, late)
 
     def project(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The part of the layer that does not depend on the graph: ego terms and messages."""
-        return self._ego(x), x.to_dense() if self.aggregate_first else self.lin_neighbor(x)
+        return self._ego(x), self._messages(x, self.aggregate_first)
 
     def over_graph(self, ego: Tensor, messages: Tensor, graph: Adjacency) -> Tensor:
         """The rest of the layer, given the result of :meth:`project`."""
         return self._combined(ego, messages, graph, False, self.aggregate_first)
 
+    # The mix and the bias ride on the matrix products where they can, which saves passes over
+    # the output.
+
     def _ego(self, x: Tensor) -> Tensor:
-        return self.lin_ego(x, self.mix() if self.mix else None)
+        bias = None if self.combine == "concat" else self.bias
+        return self.lin_ego(x, self.mix() if self.mix else None, bias)
+
+    def _share(self) -> float | Tensor | None:
+        return 1 - self.mix() if self.mix else None
+
+    def _messages(self, x: Tensor, late: bool) -> Tensor:
+        if late:
+            return x.to_dense()
+        return self.lin_neighbor(x, self._share() if self.aggr_module is None else None)
 
     def _combined(
         self, ego: Tensor | None, messages: Tensor, graph: Adjacency, bipartite: bool, late: bool
@@ -118,23 +128,21 @@ class EgoNeighborSeparateConv(GraphLayer):
         out = self._neighbors(
             messages, graph if bipartite else graph.without_self_loops(), bipartite
         )
-        if late:
-            out = self.lin_neighbor(out)
-        elif out.size(1) != messages.size(1):
+        if not late and out.size(1) != messages.size(1):
             raise ValueError(
                 f"{self.aggr} changes the width from {messages.size(1)} to {out.size(1)}. "
                 "Use aggregate_first=True"
             )
-        if ego is None:
-            ego = out.new_zeros(out.size(0), self.lin_ego.out_channels)
-        share = 1 - self.mix() if self.mix else 1.0
         if self.combine == "concat":
-            out = torch.cat([ego, out], 1)
-        else:
-            out = (
-                ego.addcmul(out, share) if isinstance(share, Tensor) else ego.add(out, alpha=share)
-            )
-        return out if self.bias is None else out.add_(self.bias)
+            ego = out.new_zeros(out.size(0), self.lin_ego.out_channels) if ego is None else ego
+            out = torch.cat([ego, self.lin_neighbor(out) if late else out], 1)
+            return out if self.bias is None else out + self.bias
+        rest = self.bias if ego is None else ego
+        if late:
+            return self.lin_neighbor(out, self._share(), rest)
+        if self.mix and self.aggr_module is not None:
+            out = out * self._share()
+        return out if rest is None else out + rest
 
     def _neighbors(self, x: Tensor, graph: Adjacency, bipartite: bool) -> Tensor:
         if isinstance(self.aggr_module, RobustAggregation):

@@ -49,7 +49,8 @@ class SoftMedoidConv(GraphLayer):
     ) -> None:
         super().__init__()
         self.in_channels, self.out_channels, self.normalize = in_channels, out_channels, normalize
-        self.add_self_loops = normalize if add_self_loops is None else add_self_loops
+        # Not called add_self_loops: to_hetero refuses that, not knowing that we check each call.
+        self.self_loops = normalize if add_self_loops is None else add_self_loops
         self.aggr_module = SoftMedoidAggr(temperature, k=k)
         self.lin = Linear(in_channels, out_channels, bias=False, weight_initializer="glorot")
         self.bias = torch.nn.Parameter(torch.zeros(out_channels)) if bias else None
@@ -70,7 +71,7 @@ class SoftMedoidConv(GraphLayer):
 
     def over_graph(self, projected: Tensor, graph: Adjacency, bipartite: bool = False) -> Tensor:
         """The part of the layer that depends on the graph, given ``self.lin(x)``."""
-        if self.add_self_loops and not bipartite:
+        if self.self_loops and not bipartite:
             graph = graph.with_self_loops()
         if self.normalize:
             graph = graph.normalized("sym", bipartite)

@@ -28,7 +28,8 @@ class GDC(BaseTransform):
         t: Use the heat kernel with this diffusion time, in place of ``alpha``.
         eps: 0 computes every entry exactly, in time nodes × edges. A positive value follows
             the walk only where it has at least that chance for each edge, in linear time. By
-            default a connected component is exact up to nodes × edges = 2e8, and uses 1e-4 beyond.
+            default a connected component is exact up to nodes × edges = 1e9, and beyond that
+            uses 5e-4 over its mean degree.
     """
 
     def __init__(

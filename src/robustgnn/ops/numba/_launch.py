@@ -56,7 +56,12 @@ def unpadded(values: Array, like: Tensor) -> Tensor:
 
 def empty(shape: int | tuple[int, ...], dtype: Any) -> Array:
     """A buffer that a kernel must fill. PyTorch aligns it to cache lines, which NumPy does not."""
-    return torch.empty(shape, dtype=getattr(torch, np.dtype(dtype).name), device="cpu").numpy()
+    return torch.empty(shape, dtype=_torch_dtype(dtype), device="cpu").numpy()
+
+
+@cache
+def _torch_dtype(dtype: Any) -> torch.dtype:
+    return getattr(torch, np.dtype(dtype).name)
 
 
 @cache

@@ -15,9 +15,10 @@ from ._heap import offer
 from ._lanes import fma, load, store, zeros
 from ._launch import Array, in_parallel, kernel, running_total
 
-_EXACT_WORK = 2e8
+_EXACT_WORK = 1e9
 """The largest nodes × edges of a component that is diffused exactly by default."""
-_DEFAULT_EPS = 1e-4
+_DEFAULT_EPS = 5e-4
+"""Over a component's mean degree: a denser graph spreads the walk more thinly."""
 _BLOCK = 32  # targets diffused together
 
 Found = tuple[Array, Array, Array]
@@ -89,7 +90,7 @@ def _push(
     col: Array,
     root_degree: Array,
     stops: Array,
-    eps: float,
+    eps: Array,
     k: int,
     threshold: float,
     counts: Array,
@@ -101,7 +102,7 @@ def _push(
     count = len(root_degree)
     state = np.zeros((count, 3), chance.dtype)  # mass that ended here, that waits, and its bar
     for u in range(count):
-        state[u, 2] = eps * (indptr[u + 1] - indptr[u])
+        state[u, 2] = eps[u] * (indptr[u + 1] - indptr[u])
     seen, active = np.empty(count + 1, np.int64), np.empty(count + 1, np.int64)
     queued, mass = np.empty(count + 1, np.int64), np.empty(count, chance.dtype)
     values, ids, used = np.empty(0, chance.dtype), np.empty(0, np.int64), 0
@@ -191,15 +192,16 @@ def forward(
 ) -> tuple[Tensor, Tensor, Tensor]:
     matrix, dtype = graph.to_scipy(), graph.weight.numpy(force=True).dtype
     _, labels = connected_components(matrix, directed=False)
-    work = np.bincount(labels) * np.bincount(labels, np.diff(matrix.indptr))
-    exact = work[labels] <= _EXACT_WORK if eps is None else np.full(len(labels), eps == 0)
+    size, edges = np.bincount(labels)[labels], np.bincount(labels, np.diff(matrix.indptr))[labels]
+    bars = _DEFAULT_EPS * size / edges if eps is None else np.full(len(labels), float(eps))
+    exact = size * edges <= _EXACT_WORK if eps is None else np.full(len(labels), eps == 0)
     order, found = np.argsort(labels, kind="stable"), []
     if len(nodes := order[exact[order]]):
         part = matrix[nodes][:, nodes]
         found.append(_run_exact(part, nodes, labels[nodes], series, dtype, k, threshold))
     if len(nodes := order[~exact[order]]):
         part = matrix[nodes][:, nodes]
-        found.append(_run_push(part, nodes, series, dtype, eps or _DEFAULT_EPS, k, threshold))
+        found.append(_run_push(part, nodes, series, dtype, bars[nodes], k, threshold))
     targets, sources, weights = (
         torch.from_numpy(np.concatenate(p)) for p in zip(*found, strict=True)
     )

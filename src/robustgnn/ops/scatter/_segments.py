@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from ...graph import totals
 from ...graph.cache import under_transform
 
 CHUNK = 2**24
@@ -28,6 +29,8 @@ class Segments:
         return values.index_select(0, self.row)
 
     def sum(self, values: Tensor) -> Tensor:
+        if values.dim() == 1:
+            return totals(values, self.row, len(self.counts))
         return values.new_zeros(len(self.counts), *values.shape[1:]).index_add(0, self.row, values)
 
     def min(self, values: Tensor, empty: float = math.inf) -> Tensor:
@@ -61,7 +64,9 @@ def in_chunks(step: Callable[[int, int], Tensor], work: Tensor, unit: int) -> Te
         return step(*parts[0])
     if under_transform():  # torch.func cannot recompute
         return torch.cat([step(*part) for part in parts])
-    return torch.cat([checkpoint(step, *part, use_reentrant=False, preserve_rng_state=False) for part in parts])
+    return torch.cat(
+        [checkpoint(step, *part, use_reentrant=False, preserve_rng_state=False) for part in parts]
+    )
 
 
 def by_rows(step: Callable[[Segments, slice, slice], Tensor], indptr: Tensor, unit: int) -> Tensor:

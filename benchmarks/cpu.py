@@ -1,0 +1,304 @@
+"""Speed and memory on the CPU, through the public layers, beside each peer in one run."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+import peers
+import torch
+from harness import Job, compare, megabytes, ms, table, timed, training_step, versus
+from torch_geometric import transforms
+from torch_geometric.data import Data
+from torch_geometric.nn import HANConv, SAGEConv
+from torch_geometric.utils import to_torch_csr_tensor, to_undirected
+
+import robustgnn
+from robustgnn import nn, ops
+from robustgnn.graph import prepare
+
+Rows = Iterator[list[Any]]
+Graphs = dict[str, Data]
+WIDTHS = (16, 64, 256)
+
+
+def aggregation_rows(graphs: Graphs) -> Rows:
+    yield [
+        "Op",
+        "Graph",
+        "Width",
+        "Ours",
+        "First call",
+        "Plain PyTorch",
+        "N×N formula",
+        "Extra memory, ours / plain",
+    ]
+    for op, plain in ((ops.soft_medoid, peers.soft_medoid), (ops.soft_median, peers.soft_median)):
+        for name, raw in graphs.items():
+            data = nn.GDC(k=64)(raw)
+            dense = peers.padded(prepare(data.edge_index.clone(), data.edge_weight))
+            for width in WIDTHS:
+                x = torch.randn(data.num_nodes, width, requires_grad=True)
+                calls = {"ours": partial(op, x, data.edge_index.clone(), data.edge_weight)}
+                calls["plain"] = partial(plain, x, *dense)
+                if name == "Cora" and op is ops.soft_medoid:
+                    calls["pairs"] = partial(peers.soft_medoid_all_pairs, x, *dense)
+                op(x, torch.tensor([[0], [1]])).sum().backward()  # loads the kernels
+                m = compare({key: training_step(call, [x]) for key, call in calls.items()})
+                ours = m["ours"]
+                yield [
+                    op.__name__, name, width, ms(ours.seconds), ms(ours.first), versus(m["plain"], ours),
+                    versus(m["pairs"], ours) if "pairs" in m else "",
+                    f"{ours.extra:,.0f} / {m['plain'].extra:,.0f} MB",
+                ]  # fmt: skip
+                del calls
+
+
+def stock_layer_rows(graphs: Graphs) -> Rows:
+    yield ["Layer", "Graph", "Ours", "First call", "Plain PyTorch"]
+    for name, raw in graphs.items():
+        data = nn.GDC(k=64)(raw)
+        edges, weight, count = data.edge_index, data.edge_weight, data.num_nodes
+        dense = peers.padded(prepare(edges.clone(), weight))
+        x, lin = torch.randn(count, 64, requires_grad=True), torch.nn.Linear(64, 64)
+        for label, layer, args in (
+            ("`SoftMedoidConv`", nn.SoftMedoidConv(64, 64), [weight]),
+            (
+                "`EgoNeighborSeparateConv`",
+                nn.EgoNeighborSeparateConv(64, 64, nn.SoftMedoidAggr()),
+                [weight],
+            ),
+            ("`SAGEConv`", SAGEConv(64, 64, nn.SoftMedoidAggr(reduce="mean")), []),
+        ):
+            plain = partial(lambda x, lin, dense: peers.soft_medoid(lin(x), *dense), x, lin, dense)
+            m = compare({
+                "ours": training_step(partial(layer, x, edges.clone(), *args), [x, *layer.parameters()]),
+                "plain": training_step(plain, [x, *lin.parameters()]),
+            })  # fmt: skip
+            yield [
+                label,
+                name,
+                ms(m["ours"].seconds),
+                ms(m["ours"].first),
+                versus(m["plain"], m["ours"]),
+            ]
+
+
+def gdc_rows(graphs: Graphs) -> Rows:
+    yield ["Graph", "Ours", "PyG", "Exact top-64 weight kept, ours / PyG"]
+    for name, data in graphs.items():
+        exact = name == "Cora"
+        peer = transforms.GDC(
+            normalization_in="sym",
+            normalization_out="col",
+            diffusion_kwargs={"method": "ppr", "alpha": 0.15, **({} if exact else {"eps": 1e-4})},
+            sparsification_kwargs={"method": "topk", "k": 64, "dim": 0}
+            if exact
+            else {"method": "threshold", "avg_degree": 64},
+            exact=exact,
+        )
+        steps = {"ours": nn.GDC(0.15, 64), "PyG": peer}
+        m = compare({key: partial(step, data) for key, step in steps.items()}, rounds=2)
+        looped = prepare(data.edge_index, None, data.num_nodes)
+        series = ops.diffusion_series(0.15, None, torch.float32)
+        best = ops.diffuse(looped, series, k=64, eps=0).to_scipy()
+        found = [
+            prepare(step(data).edge_index, None, data.num_nodes).to_scipy()
+            for step in steps.values()
+        ]
+        kept = " / ".join(f"{(best * edges).sum() / best.sum():.1%}" for edges in found)
+        yield [
+            name,
+            ms(m["ours"].seconds),
+            f"{'exact' if exact else 'approximate'}, {versus(m['PyG'], m['ours'])}",
+            kept,
+        ]
+
+
+def ego_rows(graphs: Graphs) -> Rows:
+    yield [
+        "Graph",
+        "Width",
+        "Ours",
+        "First call",
+        "`SAGEConv`",
+        "Ours on `adj_t`",
+        "`SAGEConv` on `adj_t`",
+    ]
+    for name, data in graphs.items():
+        for widths in [*((w, w) for w in WIDTHS), (data.num_features, 64)]:
+            x = torch.randn(data.num_nodes, widths[0], requires_grad=True)
+            layers = nn.EgoNeighborSeparateConv(*widths), SAGEConv(*widths)
+            layers[0](x, torch.tensor([[0], [1]])).sum().backward()  # loads the kernels
+            forms = (
+                data.edge_index.roll(widths[0], 1),
+                to_torch_csr_tensor(data.edge_index, size=len(x)),
+            )
+            ours, sage, ours_t, sage_t = compare({
+                f"{i}{j}": training_step(partial(layer, x, form), [x, *layer.parameters()])
+                for i, form in enumerate(forms) for j, layer in enumerate(layers)
+            }).values()  # fmt: skip
+            yield [
+                name,
+                "{} → {}".format(*widths),
+                ms(ours.seconds),
+                ms(ours.first),
+                versus(sage, ours),
+                ms(ours_t.seconds),
+                versus(sage_t, ours_t),
+            ]
+
+
+def purifier() -> tuple[Any, nn.PurifyMetapathAttention, Job]:
+    data = robustgnn.datasets.load("dblp")
+    layer = nn.PurifyMetapathAttention(334, 64, robustgnn.datasets.METAPATHS["dblp"], 5, heads=8)
+    job = training_step(
+        lambda: layer(data.x_dict, data.edge_index_dict)["author"], layer.parameters()
+    )
+    return data, layer, job
+
+
+def metapath_rows(_: Graphs) -> Rows:
+    yield [
+        "Ours",
+        "First call",
+        "Dense formula",
+        "`HANConv`",
+        "Whole process, ours",
+        "Extra memory, `HANConv`",
+    ]
+    data, layer, job = purifier()
+    x, priors, pairs = data["author"].x, [], {}
+    for i, path in enumerate(layer.metapaths):
+        steps = [prepare(data[r].edge_index.clone(), None, data[r].size()) for r in reversed(path)]
+        product = reduce(lambda a, b: a @ b, (s.normalized("row").to_scipy() for s in steps))
+        prior = torch.from_numpy(product.toarray()).float()
+        priors.append((prior, prior == 0))
+        pairs["author", f"metapath_{i}", "author"] = prior.t().nonzero().t().contiguous()
+    han = HANConv(334, 64, (["author"], list(pairs)), heads=8)
+
+    def dense() -> torch.Tensor:
+        h = layer.lin["author"](x).view(-1, 8, 8)
+        z = torch.stack([peers.purified_attention(h, *prior, 5) for prior in priors], 1)
+        return layer.semantic["author"](z)[0]
+
+    job()  # loads the kernels; the timed first call is on a graph that has not been seen
+    for store in data.edge_stores:
+        store.edge_index = store.edge_index.flip(1)
+    m = compare({
+        "ours": job,
+        "dense": training_step(dense, layer.parameters()),
+        "han": training_step(lambda: han({"author": x}, pairs)["author"], han.parameters()),
+    }, rounds=2, seconds=1)  # fmt: skip
+    ours, whole = m["ours"], in_fresh_process("cpu.purifier()[2](); print(cpu.megabytes())")
+    yield [
+        ms(ours.seconds),
+        ms(ours.first),
+        versus(m["dense"], ours),
+        versus(m["han"], ours),
+        f"{whole[0]:,.0f} MB",
+        f"{m['han'].extra:,.0f} MB",
+    ]
+
+
+def train_svd(path: str, nonnegative: bool, epochs: int) -> None:
+    data = pubmed(path)
+    model = robustgnn.models.create("graphsage-svd", 500, 3, nonnegative=nonnegative)
+    first = timed(lambda: robustgnn.fit(model, data, epochs=1))
+    print(first, timed(lambda: robustgnn.fit(model, data, epochs=epochs)) / epochs, megabytes())
+
+
+def low_rank_rows(graphs: Graphs) -> Rows:
+    yield ["Clamped", "SVD and first epoch", "Later epochs", "Whole process"]
+    for clamp in (True, False):
+        first, epoch, peak = in_fresh_process(
+            f"cpu.train_svd({graphs['Pubmed'].path!r}, {clamp}, 10)"
+        )
+        yield ["yes" if clamp else "no", ms(first), ms(epoch), f"{peak:,.0f} MB"]
+
+
+def first_call(name: str) -> None:
+    data = robustgnn.datasets.synthetic(200, num_features=16)
+    x, edges, relation = data.x.requires_grad_(), data.edge_index, ("n", "to", "n")
+    print(timed({
+        "EgoNeighborSeparateConv": lambda: nn.EgoNeighborSeparateConv(16, 16)(x, edges).sum().backward(),
+        "SoftMedoidConv": lambda: nn.SoftMedoidConv(16, 16)(x, edges).sum().backward(),
+        "SoftMedianAggr": lambda: nn.SoftMedianAggr(reduce="mean")(x[edges[0]], edges[1]).sum().backward(),
+        "GDC": lambda: nn.GDC()(data),
+        "LowRankAdj": lambda: (nn.LowRankAdj(8)(edges, num_nodes=200) @ x).sum().backward(),
+        "PurifyMetapathAttention": lambda: nn.PurifyMetapathAttention(16, 16, [[relation] * 2])({"n": x}, {relation: edges})["n"].sum().backward(),
+    }[name]))  # fmt: skip
+
+
+def first_call_rows(_: Graphs) -> Rows:
+    yield ["Module", "Compiling", "Cached"]
+    for name in (
+        "EgoNeighborSeparateConv",
+        "SoftMedoidConv",
+        "SoftMedianAggr",
+        "GDC",
+        "LowRankAdj",
+        "PurifyMetapathAttention",
+    ):
+        with tempfile.TemporaryDirectory() as cache:
+            runs = [
+                in_fresh_process(f"cpu.first_call({name!r})", NUMBA_CACHE_DIR=cache)
+                for _ in range(2)
+            ]
+        yield [f"`{name}`", *(f"{run[0]:.2f} s" for run in runs)]
+
+
+def in_fresh_process(code: str, **env: str) -> list[float]:
+    env = {**os.environ, "PYTHONPATH": os.path.dirname(__file__), **env}
+    output = subprocess.check_output(
+        [sys.executable, "-Wignore", "-c", f"import cpu; {code}"], env=env
+    )
+    return [float(word) for word in output.split()]
+
+
+def pubmed(path: str) -> Data:
+    """Pubmed's graph, with random features and labels."""
+    edges = to_undirected(torch.from_numpy(np.load(path)["edges"]).long())
+    data = robustgnn.datasets.synthetic(int(edges.max()) + 1, num_classes=3, num_features=500)
+    data.edge_index, data.path = edges, path
+    return data
+
+
+SECTIONS = {
+    "aggregation": (
+        "Soft Medoid and Soft Median after GDC, forward and backward",
+        aggregation_rows,
+    ),
+    "layers": ("Soft Medoid inside each layer, after GDC, 64 features", stock_layer_rows),
+    "gdc": ("GDC, top 64, from scratch", gdc_rows),
+    "metapath": ("`PurifyMetapathAttention` on DBLP, forward and backward", metapath_rows),
+    "low-rank": ("Training `graphsage-svd` on Pubmed's graph, rank 50", low_rank_rows),
+    "ego": ("`EgoNeighborSeparateConv` with a mean, forward and backward", ego_rows),
+    "first-call": ("The first call of a process", first_call_rows),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--pubmed", required=True, help="an .npz with 'edges' of shape [2, E]")
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+    args = parser.parse_args()
+    warnings.simplefilter("ignore")
+    torch.manual_seed(0)
+    graphs = {"Cora": robustgnn.datasets.load("cora"), "Pubmed": pubmed(args.pubmed)}
+    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
+    for title, section in map(SECTIONS.get, args.only):
+        rows = section(graphs)
+        table(title, next(rows), rows)
+
+
+if __name__ == "__main__":
+    main()

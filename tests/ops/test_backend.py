@@ -1,0 +1,102 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+from torch_geometric.loader import DataLoader
+
+from robustgnn import datasets, ops
+from robustgnn.nn import GDC
+from robustgnn.ops.numba import _launch
+from tests.helpers import random_graph, run_python
+
+
+def test_the_fused_kernels_are_the_default():
+    args = torch.randn(9, 3), *random_graph()
+    with ops.use_backend("scatter"):
+        ops.soft_medoid(*args)
+        assert ops.last_backend() == "scatter"
+    ops.soft_medoid(*args)
+    assert ops.last_backend() == ops.last_backend("soft_medoid") == "numba"
+
+
+@pytest.mark.parametrize("op", [ops.weighted_sum, ops.soft_medoid, ops.soft_median])
+def test_torch_func_gives_the_gradient_or_an_error(op):
+    x, (edge_index, weight) = torch.randn(9, 3).double(), random_graph()
+
+    def loss(x, weight):
+        return op(x, edge_index, weight).square().sum()
+
+    leaves = x.clone().requires_grad_(), weight.clone().requires_grad_()
+    expected = torch.autograd.grad(loss(*leaves), leaves)
+    loss(x, weight)  # fills the caches
+    assert_close(torch.func.grad(loss, (0, 1))(x, weight), expected)
+    with torch.autograd.forward_ad.dual_level():
+        dual = loss(x, torch.autograd.forward_ad.make_dual(weight, torch.ones_like(weight)))
+        assert_close(torch.autograd.forward_ad.unpack_dual(dual).tangent, expected[1].sum())
+    with ops.use_backend("numba"), pytest.raises(RuntimeError, match=r"torch\.func"):
+        torch.func.grad(loss)(x, weight)
+
+
+def test_one_thread_means_one_thread(small_chunks, monkeypatch):
+    args = torch.randn(9, 3), *random_graph()
+    expected = ops.soft_medoid(*args)
+    torch.set_num_threads(1)
+    monkeypatch.setattr(_launch, "_pool", None)
+    assert_close(ops.soft_medoid(*args), expected, atol=0, rtol=0)
+    assert torch.get_num_threads() == 1
+
+
+def test_kernels_from_two_threads(small_chunks):
+    x = torch.randn(200, 8)
+
+    def job(seed):
+        return ops.soft_medoid(x, *random_graph(200, 3000, seed=seed % 3))
+
+    with ThreadPoolExecutor(2) as pool:
+        assert_close(list(pool.map(job, range(12))), [job(seed) for seed in range(12)])
+
+
+class Diffused(torch.utils.data.Dataset):
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, seed):
+        return GDC(k=5)(datasets.synthetic(300, seed=seed))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_forked_workers_after_the_parent(small_chunks):
+    expected = [graph.edge_weight for graph in DataLoader(Diffused())]
+    assert_close(
+        [g.edge_weight for g in DataLoader(Diffused(), num_workers=2, timeout=120)], expected
+    )
+
+
+def test_offsets_past_two_billion(tmp_path):
+    rows, width = 2**21 + 2, 1024
+    x = torch.from_numpy(np.memmap(tmp_path / "holes", np.float32, "w+", shape=(rows, width)))
+    x[-1] = 3
+    for op in (ops.weighted_sum, ops.soft_medoid, ops.soft_median):
+        assert op(x, torch.tensor([[rows - 1], [0]]), num_targets=1).eq(3).all()
+
+
+def test_no_writable_cache_and_a_broken_torch_sparse(tmp_path):
+    (tmp_path / "torch_sparse.py").write_text("raise OSError('undefined symbol')")
+    printed = run_python(
+        """
+        import numba.core.caching, torch
+
+        def refuse(self):
+            raise PermissionError("read-only file system")
+
+        numba.core.caching._CacheLocator.ensure_cache_path = refuse
+        import robustgnn
+
+        out = robustgnn.ops.weighted_sum(torch.ones(2, 1), torch.tensor([[0, 1], [1, 1]]))
+        print(out.tolist(), robustgnn.ops.last_backend())
+        """,
+        PYTHONPATH=str(tmp_path),
+    )
+    assert printed == "[[0.0], [2.0]] numba"

@@ -1,0 +1,52 @@
+import json
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+from robustgnn import datasets
+
+ROOT = Path(__file__).parent.parent
+
+
+def run(script, *args, monkeypatch, capsys):
+    """The example's table, as each row's means by its name."""
+    monkeypatch.setattr(sys, "argv", [script, *map(str, args)])
+    runpy.run_path(str(ROOT / "examples" / script), run_name="__main__")
+    lines = [line for line in capsys.readouterr().out.splitlines()[2:] if "±" in line]
+    return {line[:24].strip(): list(map(float, re.findall(r"([\d.]+) ±", line))) for line in lines}
+
+
+def test_hardening_beats_the_plain_gcn_under_attack(monkeypatch, capsys):
+    rows = run("compare.py", "--seeds", 1, "--nodes", 400, monkeypatch=monkeypatch, capsys=capsys)
+    clean, attacked = rows.pop("GCN")
+    assert len(rows) == 5 and attacked < clean - 20
+    assert all(row[1] > attacked + 5 for row in rows.values())
+
+
+def test_the_metapath_example(data_root, tmp_path, monkeypatch, capsys):
+    authors = datasets.load("dblp")["author"]
+    file = {p: authors[f"{p}_mask"].nonzero().flatten().tolist() for p in ("train", "val", "test")}
+    file["attacks"] = {
+        "5": [{"target": v, "added": [[0, v]], "removed": []} for v in file["test"][:9]]
+    }
+    (tmp_path / "attacks.json").write_text(json.dumps(file))
+    args = tmp_path / "attacks.json", "--seeds", 1, "--epochs", 30
+    rows = run("compare_metapaths.py", *args, monkeypatch=monkeypatch, capsys=capsys)
+    assert rows["PurifyMetapathAttention"][0] > rows["MLP"][0] + 5
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+)
+def test_the_docs_run_and_their_links_lead_somewhere(page, request, tmp_path, monkeypatch):
+    text, scope = page.read_text(encoding="utf-8"), {}
+    for link in re.findall(r"\]\(([^):#]+)[#)]", text):
+        assert (page.parent / link).exists()
+    monkeypatch.chdir(tmp_path)
+    for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        if "datasets.load(" in block:
+            request.getfixturevalue("data_root")
+        exec(block, scope)

@@ -55,10 +55,15 @@ def aggregation_rows(graphs: Graphs) -> Rows:
                 m = compare({key: training_step(call, [x]) for key, call in calls.items()})
                 ours = m["ours"]
                 yield [
-                    op.__name__, name, width, ms(ours.seconds), ms(ours.first), versus(m["plain"], ours),
+                    op.__name__,
+                    name,
+                    width,
+                    ms(ours.seconds),
+                    ms(ours.first),
+                    versus(m["plain"], ours),
                     versus(m["pairs"], ours) if "pairs" in m else "",
                     f"{ours.extra:,.0f} / {m['plain'].extra:,.0f} MB",
-                ]  # fmt: skip
+                ]
                 del calls
 
 
@@ -79,10 +84,14 @@ def stock_layer_rows(graphs: Graphs) -> Rows:
             ("`SAGEConv`", SAGEConv(64, 64, nn.SoftMedoidAggr(reduce="mean")), []),
         ):
             plain = partial(lambda x, lin, dense: peers.soft_medoid(lin(x), *dense), x, lin, dense)
-            m = compare({
-                "ours": training_step(partial(layer, x, edges.clone(), *args), [x, *layer.parameters()]),
-                "plain": training_step(plain, [x, *lin.parameters()]),
-            })  # fmt: skip
+            m = compare(
+                {
+                    "ours": training_step(
+                        partial(layer, x, edges.clone(), *args), [x, *layer.parameters()]
+                    ),
+                    "plain": training_step(plain, [x, *lin.parameters()]),
+                }
+            )
             yield [
                 label,
                 name,
@@ -142,10 +151,13 @@ def ego_rows(graphs: Graphs) -> Rows:
                 data.edge_index.roll(widths[0], 1),
                 to_torch_csr_tensor(data.edge_index, size=len(x)),
             )
-            ours, sage, ours_t, sage_t = compare({
-                f"{i}{j}": training_step(partial(layer, x, form), [x, *layer.parameters()])
-                for i, form in enumerate(forms) for j, layer in enumerate(layers)
-            }).values()  # fmt: skip
+            ours, sage, ours_t, sage_t = compare(
+                {
+                    f"{i}{j}": training_step(partial(layer, x, form), [x, *layer.parameters()])
+                    for i, form in enumerate(forms)
+                    for j, layer in enumerate(layers)
+                }
+            ).values()
             yield [
                 name,
                 "{} → {}".format(*widths),
@@ -193,11 +205,15 @@ def metapath_rows(_: Graphs) -> Rows:
     job()  # loads the kernels; the timed first call is on a graph that has not been seen
     for store in data.edge_stores:
         store.edge_index = store.edge_index.flip(1)
-    m = compare({
-        "ours": job,
-        "dense": training_step(dense, layer.parameters()),
-        "han": training_step(lambda: han({"author": x}, pairs)["author"], han.parameters()),
-    }, rounds=2, seconds=1)  # fmt: skip
+    m = compare(
+        {
+            "ours": job,
+            "dense": training_step(dense, layer.parameters()),
+            "han": training_step(lambda: han({"author": x}, pairs)["author"], han.parameters()),
+        },
+        rounds=2,
+        seconds=1,
+    )
     ours, whole = m["ours"], in_fresh_process("cpu.purifier()[2](); print(cpu.megabytes())")
     yield [
         ms(ours.seconds),
@@ -228,14 +244,16 @@ def low_rank_rows(graphs: Graphs) -> Rows:
 def first_call(name: str) -> None:
     data = robustgnn.datasets.synthetic(200, num_features=16)
     x, edges, relation = data.x.requires_grad_(), data.edge_index, ("n", "to", "n")
-    print(timed({
-        "EgoNeighborSeparateConv": lambda: nn.EgoNeighborSeparateConv(16, 16)(x, edges).sum().backward(),
-        "SoftMedoidConv": lambda: nn.SoftMedoidConv(16, 16)(x, edges).sum().backward(),
-        "SoftMedianAggr": lambda: nn.SoftMedianAggr(reduce="mean")(x[edges[0]], edges[1]).sum().backward(),
-        "GDC": lambda: nn.GDC()(data),
-        "LowRankAdj": lambda: (nn.LowRankAdj(8)(edges, num_nodes=200) @ x).sum().backward(),
-        "PurifyMetapathAttention": lambda: nn.PurifyMetapathAttention(16, 16, [[relation] * 2])({"n": x}, {relation: edges})["n"].sum().backward(),
-    }[name]))  # fmt: skip
+    purify = nn.PurifyMetapathAttention(16, 16, [[relation] * 2])
+    call = {
+        "EgoNeighborSeparateConv": lambda: nn.EgoNeighborSeparateConv(16, 16)(x, edges),
+        "SoftMedoidConv": lambda: nn.SoftMedoidConv(16, 16)(x, edges),
+        "SoftMedianAggr": lambda: nn.SoftMedianAggr(reduce="mean")(x[edges[0]], edges[1]),
+        "GDC": lambda: nn.GDC()(data).x,
+        "LowRankAdj": lambda: nn.LowRankAdj(8)(edges, num_nodes=200) @ x,
+        "PurifyMetapathAttention": lambda: purify({"n": x}, {relation: edges})["n"],
+    }[name]
+    print(timed(training_step(call, [x])))
 
 
 def first_call_rows(_: Graphs) -> Rows:

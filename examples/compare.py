@@ -41,9 +41,9 @@ class TwoLayers(Module):
         return self.second(x, edge_index, edge_weight)
 
 
-def ego(step: Any, aggr: Any = "mean") -> Callable[..., Module]:
+def ego(step: Any, **options: Any) -> Callable[..., Module]:
     return lambda *widths: Preprocessed(
-        step, TwoLayers(EgoNeighborSeparateConv, *widths, aggr=aggr)
+        step, TwoLayers(EgoNeighborSeparateConv, *widths, **options)
     )
 
 
@@ -51,9 +51,9 @@ MODELS: dict[str, Callable[..., Module]] = {
     "MLP (ignores the graph)": lambda *widths: robustgnn.models.create("mlp", *widths),
     "GCN": lambda *widths: TwoLayers(GCNConv, *widths),
     "separate_ego(GCN)": lambda *widths: separate_ego(TwoLayers(GCNConv, *widths)),
-    "Ego + LowRankAdj": ego(LowRankAdj(rank=50)),
+    "Ego + LowRankAdj": ego(LowRankAdj(rank=50), alpha=0.5),
     "Ego + GDC, mean": ego(GDC(alpha=0.15, k=64)),
-    "Ego + GDC, Soft Medoid": ego(GDC(alpha=0.15, k=64), SoftMedoidAggr(temperature=1.0)),
+    "Ego + GDC, Soft Medoid": ego(GDC(alpha=0.15, k=64), aggr=SoftMedoidAggr(temperature=1.0)),
 }
 
 

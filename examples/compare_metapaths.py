@@ -59,7 +59,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("attacks", type=Path, help="a JSON file; docs/results.md gives its form")
     parser.add_argument("--budget", default="5")
-    parser.add_argument("--top-t", type=int, nargs=3, default=[5, 5, 5], help="APA, APCPA, APTPA")
+    parser.add_argument("--top-t", type=int, nargs=3, default=[5, 20, 5], help="APA, APCPA, APTPA")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--epochs", type=int, default=200)
     args = parser.parse_args()

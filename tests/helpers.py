@@ -76,8 +76,8 @@ def peak_megabytes(setup, job):
         pytest.skip("reads the peak memory from /proc")
     return float(
         run_python(
-            "import re, torch\nfrom robustgnn import graph, nn, ops\n"
-            "peak = lambda: int(re.findall(r'VmHWM:\\s+(\\d+)', open('/proc/self/status').read())[0])\n"
+            "import torch\nfrom robustgnn import graph, nn, ops\n"
+            "peak = lambda: int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])\n"
             f"{textwrap.dedent(setup)}\nbefore = peak()\n{textwrap.dedent(job)}\n"
             "print((peak() - before) / 1024)"
         )

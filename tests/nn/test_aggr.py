@@ -75,11 +75,14 @@ def test_a_later_stock_layer_still_takes_adj_t(pickled, tmp_path):
     first = "SAGEConv(2, 2, aggr=__import__('robustgnn').nn.SoftMedoidAggr(reduce='mean'))"
     if pickled:
         first = f"pickle.load(open({str(tmp_path / 'conv')!r}, 'rb'))"
-    assert run_python(f"""
+    assert (
+        run_python(f"""
         import pickle, torch
         from torch_geometric.nn import SAGEConv
         first, second = {first}, SAGEConv(2, 2)
         second.load_state_dict(first.state_dict())
         args = torch.randn(2, 2), torch.eye(2).flip(0).to_sparse_csr()
         print(torch.allclose(first(*args), second(*args)))
-    """) == "True"
+    """)
+        == "True"
+    )

@@ -98,7 +98,8 @@ def test_400_million_pairs_take_bounded_memory():
         def run(n):
             ids = torch.stack([torch.arange(n), torch.zeros(n).long()])
             layer = nn.PurifyMetapathAttention(4, 8, [path])
-            layer({"p": torch.randn(n, 4)}, dict(zip(path, [ids, ids.flip(0)])))["p"].sum().backward()
+            out = layer({"p": torch.randn(n, 4)}, dict(zip(path, [ids, ids.flip(0)])))
+            out["p"].sum().backward()
         run(10)
     """
     assert peak_megabytes(setup, "run(20_000)") < 150

@@ -153,9 +153,10 @@ def test_memory_is_linear_in_the_edges():
     setup = """
         def run(n, hub):
             ring = torch.stack([torch.arange(n), torch.arange(n).roll(1)])
-            ids = torch.cat([ring, ring.flip(0), torch.stack([torch.arange(hub), torch.zeros(hub).long()])], 1)
-            w, x = torch.ones(ids.size(1), requires_grad=True), torch.randn(n, 8, requires_grad=True)
-            for layer in (nn.SoftMedoidConv(8, 8), nn.EgoNeighborSeparateConv(8, 8), nn.EgoNeighborSeparateConv(8, 8, nn.SoftMedianAggr())):
+            star = torch.stack([torch.arange(hub), torch.zeros(hub).long()])
+            ids, ego = torch.cat([ring, ring.flip(0), star], 1), nn.EgoNeighborSeparateConv
+            w, x = torch.ones(ids.size(1)).requires_grad_(), torch.randn(n, 8).requires_grad_()
+            for layer in (nn.SoftMedoidConv(8, 8), ego(8, 8), ego(8, 8, nn.SoftMedianAggr())):
                 layer(x, ids, w).sum().backward()
         run(3000, 3000)
     """

@@ -140,8 +140,8 @@ class EgoNeighborSeparateConv(GraphLayer):
         rest = self.bias if ego is None else ego
         if late:
             return self.lin_neighbor(out, self._share(), rest)
-        if self.mix and self.aggr_module is not None:
-            out = out * self._share()
+        if self.aggr_module is not None and (share := self._share()) is not None:
+            out = out * share
         return out if rest is None else out + rest
 
     def _neighbors(self, x: Tensor, graph: Adjacency, bipartite: bool) -> Tensor:

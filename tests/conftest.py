@@ -48,6 +48,7 @@ def backend(request):
 def small_chunks(monkeypatch):
     """Makes small inputs take the paths of large ones: several threads, and several chunks."""
     monkeypatch.setattr(_launch, "_MIN_WORK", 1)
+    monkeypatch.setattr(_launch, "_LONG_WORK", 1)
     monkeypatch.setattr("robustgnn.ops.scatter._segments.CHUNK", 2000)
     before = torch.get_num_threads()
     torch.set_num_threads(3)

@@ -42,6 +42,7 @@ def test_torch_func_gives_the_gradient_or_an_error(op):
 def test_one_thread_means_one_thread(small_chunks, monkeypatch):
     args = torch.randn(9, 3), *random_graph()
     expected = ops.soft_medoid(*args)
+    assert torch.get_num_threads() == 3
     torch.set_num_threads(1)
     monkeypatch.setattr(_launch, "_pool", None)
     assert_close(ops.soft_medoid(*args), expected, atol=0, rtol=0)

@@ -5,7 +5,9 @@ Numba's own ``parallel=True`` kills forked workers and clashes with PyTorch's Op
 
 from __future__ import annotations
 
+import ctypes
 import os
+import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -23,6 +25,7 @@ T = TypeVar("T")
 Array = np.ndarray[Any, Any]
 
 _MIN_WORK = 2e6  # multiply-adds that repay waking a thread
+_LONG_WORK = 1e7  # multiply-adds for each thread that repay restarting OpenMP's threads
 _SPARE_BYTES = 2**30  # for the threads' private gradient buffers
 
 
@@ -73,6 +76,24 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
+_PROCESS = os.getpid()
+
+
+@cache
+def _openmp_pause() -> Callable[[int], int] | None:
+    return getattr(ctypes.CDLL(torch._C.__file__), "omp_pause_resource_all", None)
+
+
+def _claim_cores(threads: int) -> None:
+    """After each operation PyTorch's OpenMP threads spin for milliseconds, on the cores that ours
+    need. OpenMP's own call for that sends them to rest; the next operation brings them back."""
+    # A forked child must not wait for threads that only its parent has.
+    if sys.platform == "linux" and os.getpid() == _PROCESS:
+        crowded = 2 * threads - 1 > len(os.sched_getaffinity(0))
+        if crowded and (pause := _openmp_pause()):
+            pause(1)  # omp_pause_soft
+
+
 def in_parallel(
     task: Callable[[int, int], T], work: Array, unit: float = 1, max_parts: int | None = None
 ) -> list[T]:
@@ -89,6 +110,8 @@ def in_parallel(
     parts = min(parts, count, int(work[-1] * unit / _MIN_WORK))
     if threads == 1 or parts <= 1:
         return [task(0, count)]
+    if work[-1] * unit > _LONG_WORK * threads:
+        _claim_cores(threads)
     cuts = np.searchsorted(work, np.arange(1, parts) * int(work[-1]) // parts)
     pending = iter(list(enumerate(pairwise([0, *cuts.tolist(), count]))))
     results: list[Any] = [None] * parts

@@ -184,7 +184,7 @@ def forward(
 
     def run(rows: Array, dtype: Any) -> None:
         rest = np.empty(0, dtype), out, share, rough
-        in_parallel(lambda a, b: _forward(rows[a:b], *args, *rest), _work(ptr, rows), width)
+        in_parallel(lambda a, b: _forward(rows[a:b], *args, *rest), _work(ptr, rows), width + 16)
 
     run(np.arange(count), w.dtype)
     wide = rough & (w.dtype == np.float32)
@@ -212,7 +212,7 @@ def backward(
         def task(start: int, stop: int, grad_x: Array) -> None:
             _backward(rows[start:stop], *args, np.empty(0, dtype), grad_x, grad_weight)
 
-        return accumulate(task, values, ids, _work(ptr, rows), 2 * values.shape[1])
+        return accumulate(task, values, ids, _work(ptr, rows), 2 * values.shape[1] + 16)
 
     grad_x = run(np.flatnonzero(~wide), w.dtype)
     if wide.any():

@@ -1,12 +1,18 @@
+import importlib.util
 import os
+import sys
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from robustgnn import ops
-from robustgnn.ops.numba import _launch
+HAS_TRITON = importlib.util.find_spec("triton") is not None
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # before PyG, which imports Triton's standard library
+
+from robustgnn import ops  # noqa: E402
+from robustgnn.ops.numba import _launch  # noqa: E402
 
 pytest.register_assert_rewrite("tests.nn.contract", "tests.helpers")
 settings.register_profile(
@@ -21,27 +27,44 @@ settings.load_profile("quick")
 
 
 @pytest.fixture(autouse=True)
-def _seeded(monkeypatch):
+def _seeded(request, monkeypatch):
     """Also fills the kernels' output buffers with NaN, so that an unwritten entry shows."""
     torch.manual_seed(0)
     empty = torch.empty
 
-    class Poisoning:
-        def __getattr__(self, name):
-            return getattr(torch, name)
+    def poisoned(*args, **kwargs):
+        out = empty(*args, **kwargs)
+        from_launcher = sys._getframe(1).f_globals["__name__"].endswith("._launch")
+        return out.fill_(torch.nan) if from_launcher and out.is_floating_point() else out
 
-        @staticmethod
-        def empty(*args, **kwargs):
-            out = empty(*args, **kwargs)
-            return out.fill_(torch.nan) if out.is_floating_point() else out
+    if "compiles" not in request.keywords:  # the compiler must meet the real function
+        monkeypatch.setattr(torch, "empty", poisoned)
 
-    monkeypatch.setattr(_launch, "torch", Poisoning())
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA GPU")
 
 
 @pytest.fixture(params=["numba", "scatter"])
-def backend(request):
+def cpu_backend(request):
     with ops.use_backend(request.param):
         yield request.param
+
+
+@pytest.fixture(params=["numba", "scatter", "triton"])
+def backend(request):
+    """Triton's kernels run in its interpreter here; tests/test_cuda.py runs them on a GPU."""
+    if request.param == "triton":
+        request.getfixturevalue("interpreter")
+    with ops.use_backend(request.param):
+        yield request.param
+
+
+@pytest.fixture
+def interpreter():
+    if not (HAS_TRITON and os.environ.get("TRITON_INTERPRET")):
+        pytest.skip("needs Triton's interpreter")
 
 
 @pytest.fixture
@@ -62,3 +85,11 @@ def data_root():
     if not root or not Path(root, "cora").is_dir():
         pytest.skip("needs the published data sets: set ROBUSTGNN_DATA")
     return Path(root)
+
+
+@pytest.fixture
+def deterministic(monkeypatch):
+    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)

@@ -6,6 +6,7 @@ from torch.testing import assert_close
 
 from robustgnn import datasets, fit, models
 from robustgnn.models._features import sparsified
+from robustgnn.nn import separate_ego
 from robustgnn.training import NodeTask
 from tests import dense
 from tests.helpers import random_graph
@@ -56,6 +57,11 @@ def test_a_seed_fixes_the_weights_and_spares_the_global_state():
     state = torch.get_rng_state()
     assert_close(*(models.create("gcn", 3, 2, seed=4).state_dict() for _ in range(2)))
     assert torch.equal(state, torch.get_rng_state())
+
+
+def test_separate_ego_names_the_alternative_to_our_gcn():
+    with pytest.raises(TypeError, match="graphsage"):
+        separate_ego(models.create("gcn", 3, 2))
 
 
 def test_an_unknown_name_lists_the_known():

@@ -31,7 +31,9 @@ class EgoContract(ConvContract):
         looped = layer(x, *FORMATS[form](graph, torch.ones(3), (2, 2)))
         assert_close(looped, layer(x, edges("0-1")))
 
-    def test_low_rank_matrix(self, layer):
+    def test_low_rank_matrix(self, layer, backend):
+        if backend == "triton":
+            pytest.skip("the low-rank product has no Triton kernel")
         (edge_index, weight), x = random_graph(), features()
         adj = LowRankAdj(3, normalize=None, self_loops="after")(edge_index, weight, NODES)
         a = dense.truncated(dense.adjacency(edge_index, weight, NODES), 3).relu()

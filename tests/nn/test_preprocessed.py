@@ -12,6 +12,10 @@ from tests.nn.contract import NODES, WIDTH, Holder, LayerContract, features
 class StepContract(LayerContract):
     weight_gradient = False
 
+    @pytest.fixture
+    def backend(self, cpu_backend):
+        return cpu_backend
+
     def call(self, layer, x, *graph, batch=None):
         return layer(x, *graph, batch=batch)
 

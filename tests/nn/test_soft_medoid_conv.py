@@ -1,3 +1,4 @@
+import pytest
 import torch
 from torch.testing import assert_close
 from torch_geometric.nn import GCNConv
@@ -21,7 +22,9 @@ class TestSoftMedoidConv(ConvContract):
             a = dense.sym_normalized(dense.with_loops(a))
         return dense.soft_medoid(x @ layer.lin.weight.t(), a, 0.5, self.k) + layer.bias
 
-    def test_low_rank_matrix(self, layer):
+    def test_low_rank_matrix(self, layer, backend):
+        if backend == "triton":
+            pytest.skip("the low-rank product has no Triton kernel")
         (edge_index, weight), x = random_graph(), features()
         a = dense.truncated(dense.adjacency(edge_index, weight, NODES), 3).relu()
         adj = LowRankAdj(3, normalize=None)(edge_index, weight, NODES)

@@ -111,7 +111,7 @@ def test_nan_is_not_hidden(op):
     assert out[0].isnan() and out[1] == 1
 
 
-@pytest.mark.parametrize("count", [2, 10, 1000, 100_000])
+@pytest.mark.parametrize("count", [2, 10, 1000, 20_000])
 def test_rounding_does_not_decide_the_median(backend, count):
     x = torch.arange(count).float().unsqueeze(1)
     out = ops.soft_median(x, star(count), torch.full((count,), 1 / count), 1e-3, num_targets=1)

@@ -21,7 +21,7 @@ def weight_kept(result, exact, k):
 @pytest.mark.parametrize("options", [{"alpha": 0.15}, {"alpha": 1.0}, {"t": 3.0}])
 @pytest.mark.parametrize("undirected", [False, True])
 @given(case=graphs())
-def test_all_entries(backend, options, undirected, case):
+def test_all_entries(cpu_backend, options, undirected, case):
     count, edge_index, weight = case
     if undirected:
         edge_index, weight = (
@@ -33,7 +33,7 @@ def test_all_entries(backend, options, undirected, case):
     assert_close(matrix(GDC(**options)(data)), expected)
 
 
-def test_top_k_and_threshold(backend, small_chunks):
+def test_top_k_and_threshold(cpu_backend, small_chunks):
     data = datasets.synthetic(150, degree=3)
     exact, top = dense.diffusion(matrix(data)), matrix(GDC(k=7)(data))
     assert (top > 0).sum(1).max() == 7 and weight_kept(top, exact, 7) == pytest.approx(1)
@@ -59,7 +59,7 @@ def test_pushes_converge_to_the_exact_result():
     assert_close(matrix(GDC(eps=1e-10)(data)), matrix(GDC(eps=0)(data)), atol=1e-5, rtol=0)
 
 
-def test_a_tie_goes_to_the_lower_id(backend):
+def test_a_tie_goes_to_the_lower_id(cpu_backend):
     out = GDC(k=2)(Data(edge_index=edges("0-3 0-1 0-2"), num_nodes=4))
     assert out.edge_index[0, out.edge_index[1] == 0].tolist() == [0, 1]
 

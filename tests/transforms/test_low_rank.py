@@ -16,7 +16,7 @@ def matrix(adj, dtype=torch.float64):
 
 @pytest.mark.parametrize("normalize", ["row", "sym", None])
 @pytest.mark.parametrize("self_loops", ["before", "after", None])
-def test_it_matches_the_formula(backend, normalize, self_loops):
+def test_it_matches_the_formula(cpu_backend, normalize, self_loops):
     edge_index, weight = random_graph(20, 70)
     a, eye = dense.adjacency(edge_index, weight, 20), torch.eye(20)
     a = dense.truncated(a + eye * (self_loops == "before"), 4).relu() + eye * (
@@ -31,7 +31,7 @@ def test_it_matches_the_formula(backend, normalize, self_loops):
 
 
 @pytest.mark.parametrize("undirected", [False, True])
-def test_large_components_and_many_tiles(backend, small_chunks, undirected):
+def test_large_components_and_many_tiles(cpu_backend, small_chunks, undirected):
     edge_index, weight = random_graph(330, 2000)
     if undirected:
         edge_index, weight = torch.cat([edge_index, edge_index.flip(0)], 1), weight.repeat(2)
@@ -76,7 +76,7 @@ def test_tied_singular_values():
 
 
 @pytest.mark.parametrize("nonnegative", [True, False])
-def test_each_graph_of_a_batch_is_truncated_alone(backend, small_chunks, nonnegative):
+def test_each_graph_of_a_batch_is_truncated_alone(cpu_backend, small_chunks, nonnegative):
     sizes, step = [5, 70, 3, 9, 66], LowRankAdj(2, nonnegative=nonnegative)
     parts = [random_graph(size, 3 * size) for size in sizes]
     edge_index = torch.cat([e + sum(sizes[:i]) for i, (e, _) in enumerate(parts)], 1)

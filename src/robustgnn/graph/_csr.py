@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ._adjacency import Adjacency
-from .cache import Memo
+from .cache import Memo, seal
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -27,6 +27,7 @@ class Pattern(Memo):
         self.row, self.col = row, col
         self.num_targets, self.num_sources = num_targets, num_sources
         self.indptr = torch.searchsorted(row, torch.arange(num_targets + 1, device=row.device))
+        seal(self.indptr, col)
 
     def with_diagonal(self) -> tuple[Pattern, Tensor, Tensor]:
         """The pattern with every self-loop, where the old edges went, and where the loops are."""
@@ -60,6 +61,7 @@ class CSRGraph(Adjacency):
         self.pattern, self.weight = pattern, weight
         self.indptr, self.row, self.col = pattern.indptr, pattern.row, pattern.col
         self.num_targets, self.num_sources = pattern.num_targets, pattern.num_sources
+        seal(weight)
 
     @property
     def device(self) -> torch.device:

@@ -92,11 +92,21 @@ class ContentCache:
 _by_identity: dict[Hashable, tuple[list[weakref.ref[Tensor]], Any]] = {}
 
 
-def by_identity(tensors: Sequence[Tensor], key: Hashable, build: Callable[[], T]) -> T:
-    """Returns ``build()``, computed once while all ``tensors`` live.
+def seal(*tensors: Tensor) -> None:
+    """Marks tensors as private copies that nothing will edit."""
+    if may_cache():
+        for tensor in tensors:
+            tensor._robustgnn_sealed = True  # type: ignore[attr-defined]
 
-    For the tensors of a prepared graph only: they are private copies that nothing edits.
+
+def by_identity(tensors: Sequence[Tensor], key: Hashable, build: Callable[[], T]) -> T:
+    """Returns ``build()``, computed once while all ``tensors`` live, if they are sealed.
+
+    Any other tensor may be a buffer that ``torch.compile`` refills. The result must not refer to
+    the tensors, or it would keep them alive.
     """
+    if not all(hasattr(tensor, "_robustgnn_sealed") for tensor in tensors):
+        return build()
     slot, entries = (key, *map(id, tensors)), _by_identity
     if slot not in entries:
         watchers = [weakref.ref(t, lambda _: entries.pop(slot, None)) for t in tensors]

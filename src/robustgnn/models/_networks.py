@@ -34,6 +34,8 @@ class MLP(NodeClassifier):
 class GCN(NodeClassifier):
     """``Â relu(Â x W₁ + b₁) W₂ + b₂``. ``Â`` is the step's result, or GCN's normalised graph."""
 
+    separated_alternative = "Use models.create('graphsage', ..., aggr='gcn', combine='mix')"
+
     def __init__(
         self,
         in_channels: int,

@@ -132,6 +132,8 @@ class _SeparatedAttention(Separated):
             keep = edge_index[0] != edge_index[1]
             edge_index = edge_index[:, keep]
             edge_attr = None if edge_attr is None else edge_attr[keep]
+            if self.explain:  # the conv applies the mask, to the edges that are left
+                vars(self.conv)["_edge_mask"] = self._edge_mask[keep]
         conv, ego = self.conv, None
         if target is not None:
             ego = self.ego(target)
@@ -139,7 +141,12 @@ class _SeparatedAttention(Separated):
                 ego = ego.view(-1, conv.heads, conv.out_channels).mean(1)
             ego = self.biased(ego if conv.res is None else ego + conv.res(target))
         sized = {} if size is None else {"size": size}
-        out = conv(x, edge_index, edge_attr, **sized, return_attention_weights=weights)
+        try:
+            out = conv(x, edge_index, edge_attr, **sized, return_attention_weights=weights)
+        finally:
+            if self.explain and not bipartite:
+                del vars(conv)["_edge_mask"]
+                conv._edge_mask = self._edge_mask
         return (self.mixed(ego, out[0]), out[1]) if isinstance(out, tuple) else self.mixed(ego, out)
 
 

@@ -44,8 +44,16 @@ class GraphLayer(MessagePassing):
         if target is not None:
             ops.check_features(target)
             num_targets = target.size(0)
+        edge_weight = self.masked(edge_index, edge_weight)
         graph = prepare(edge_index, edge_weight, (source.size(0), num_targets), dtype=source.dtype)
         return source, target, graph, source is not target
+
+    def masked(self, edge_index: GraphLike, edge_weight: Tensor | None) -> Tensor | None:
+        """An edge mask of PyG's ``Explainer`` scales the edge weights, so 0 removes an edge."""
+        if not self.explain or isinstance(edge_index, Adjacency):  # masked when it was prepared
+            return edge_weight
+        mask = self._edge_mask.sigmoid() if self._apply_sigmoid else self._edge_mask
+        return mask if edge_weight is None else mask * edge_weight
 
 
 class EgoMix(torch.nn.Module):

@@ -8,6 +8,7 @@ from torch_geometric.nn import GraphConv, MessagePassing, SAGEConv
 
 from ._adapters import ADAPTERS, Separated
 from ._ego_conv import EgoNeighborSeparateConv
+from ._step import GraphStep
 
 
 def separate_ego(model: Module, alpha: float = 0.7, learn_alpha: bool = False) -> Module:
@@ -33,6 +34,10 @@ def separate_ego(model: Module, alpha: float = 0.7, learn_alpha: bool = False) -
             if module not in wrapped:
                 wrapped[module] = ADAPTERS[type(module)](module, alpha, learn_alpha)
             return wrapped[module]
+        if remedy := getattr(module, "separated_alternative", None):
+            raise TypeError(
+                f"separate_ego cannot wrap {type(module).__name__} (at {path}). {remedy}"
+            )
         if not isinstance(module, MessagePassing):
             for name, child in module._modules.items():
                 if child is not None:
@@ -62,4 +67,6 @@ def separate_ego(model: Module, alpha: float = 0.7, learn_alpha: bool = False) -
 def _separates(conv: MessagePassing) -> bool:
     if type(conv) is SAGEConv:
         return conv.root_weight
-    return type(conv) is GraphConv or isinstance(conv, (EgoNeighborSeparateConv, Separated))
+    return type(conv) is GraphConv or isinstance(
+        conv, (EgoNeighborSeparateConv, Separated, GraphStep)
+    )

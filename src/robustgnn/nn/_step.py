@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from ..graph import Adjacency, GraphLike, graph_pointers, prepare
+from ._layer import GraphLayer
 
 
-class GraphStep(torch.nn.Module):
+class GraphStep(GraphLayer):
     """Prepares a graph and runs a step on it, once for each graph; any edit is noticed.
 
     Args:
@@ -33,7 +34,12 @@ class GraphStep(torch.nn.Module):
         dtype: torch.dtype,
         batch: Tensor | None = None,
     ) -> Adjacency:
-        graph = prepare(edge_index, edge_weight, num_nodes, dtype=dtype)
+        if self.explain and self.step is not None:
+            raise NotImplementedError(
+                f"{self.step} is not differentiable in the edges, so an edge mask cannot pass "
+                "through it. Apply it before the model, and explain the graph that it returns"
+            )
+        graph = prepare(edge_index, self.masked(edge_index, edge_weight), num_nodes, dtype=dtype)
         return graph if self.step is None else self._run(edge_index, graph, batch)
 
     @torch.compiler.disable
@@ -47,5 +53,5 @@ class GraphStep(torch.nn.Module):
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_last_input": []}
 
-    def extra_repr(self) -> str:
-        return repr(self.step)
+    def __repr__(self) -> str:
+        return f"GraphStep({self.step})"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -14,7 +15,8 @@ import torch
 from ..graph import check_option
 from ..graph.cache import under_transform
 
-BACKENDS = ("auto", "numba", "scatter")
+BACKENDS = ("auto", "numba", "scatter", "triton")
+_WITHOUT_TRITON = ("diffusion", "low_rank_sum")
 
 
 class _State(threading.local):
@@ -42,20 +44,54 @@ def last_backend(op: str | None = None) -> str | None:
     return _state.ran.get(op)
 
 
-def choose(device: torch.device, requested: str | None) -> str:
-    """The back end for tensors on ``device``."""
+def choose(op: str, device: torch.device, requested: str | None) -> str:
+    """The back end that runs ``op`` on tensors on ``device``."""
     name = requested or _state.requested
     check_option("backend", name, BACKENDS)
     if name == "auto":
-        return "numba" if device.type == "cpu" and not under_transform() else "scatter"
-    if name != "scatter" and under_transform():
-        raise RuntimeError(
-            f"The {name!r} back end cannot run under torch.func or forward-mode differentiation. "
-            "Use 'auto' or 'scatter'"
-        )
-    if name == "numba" and device.type != "cpu":
-        raise RuntimeError(f"The 'numba' back end needs CPU tensors, got tensors on {device}")
+        name = {"cpu": "numba", "cuda": "triton"}.get(device.type, "scatter")
+        return "scatter" if _obstacle(op, name, device) else name
+    if obstacle := _obstacle(op, name, device):
+        raise RuntimeError(f"The {name!r} back end {obstacle}. Use 'auto' or 'scatter'")
     return name
+
+
+def _obstacle(op: str, name: str, device: torch.device) -> str | None:
+    if name == "scatter":
+        return None
+    if under_transform():
+        return "cannot run under torch.func or forward-mode differentiation"
+    if name == "numba":
+        return None if device.type == "cpu" else f"needs CPU tensors, got tensors on {device}"
+    if op in _WITHOUT_TRITON:
+        return f"has no kernel for {op}"
+    return _triton_obstacle(device.type, device.index)
+
+
+@torch.compiler.assume_constant_result
+def _triton_obstacle(kind: str, index: int | None) -> str | None:
+    return _probe_triton(kind, index)
+
+
+@cache
+def _probe_triton(kind: str, index: int | None) -> str | None:
+    try:
+        triton = import_module("triton")
+        if triton.knobs.runtime.interpret:
+            return None
+        if kind != "cuda":
+            return "needs CUDA tensors, or TRITON_INTERPRET=1"
+        if torch.cuda.get_device_capability(index) < (7, 0):
+            return "needs a GPU of compute capability 7.0 or later"
+        triton.runtime.driver.active.get_current_target()  # builds a stub with the C compiler
+    except Exception as error:
+        obstacle = f"cannot start: {error}"
+        if kind == "cuda" and not isinstance(error, ModuleNotFoundError):
+            warnings.warn(
+                f"Triton {obstacle}. The slower 'scatter' back end will run", stacklevel=2
+            )
+        return obstacle
+    return None
 
 
 @cache

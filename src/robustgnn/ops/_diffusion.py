@@ -57,7 +57,7 @@ def diffuse(
     if count == 0:
         return graph
     # Local pushes on the CPU beat a quadratic product on any device.
-    backend = choose(torch.device("cpu"), backend)
+    backend = choose("diffusion", torch.device("cpu"), backend)
     looped = graph.plus_diagonal(graph.weight.new_ones(count))
     limit = min(k or math.inf, count)
     targets, sources, weights = running("diffusion", backend).forward(

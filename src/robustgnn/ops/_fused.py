@@ -16,8 +16,8 @@ LIBRARY = torch.library.Library("robustgnn", "DEF")
 
 def register(name: str, schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
     """Defines ``torch.ops.robustgnn.<name>``."""
-    LIBRARY.define(name + schema)
-    LIBRARY.impl(name, run, "CompositeExplicitAutograd")
+    LIBRARY.define(name + schema, tags=[torch.Tag.cudagraph_unsafe])  # it may read sizes back
+    LIBRARY.impl(name, torch.compiler.disable(run), "CompositeExplicitAutograd")
     torch.library.register_fake(f"robustgnn::{name}", fake, lib=LIBRARY)
     return getattr(torch.ops.robustgnn, name).default
 
@@ -67,9 +67,9 @@ class FusedOp:
         x = args[0]
         work = compute_dtype(x.dtype)
         args = (*[t.to(work) for t in args[: self.differentiable]], *args[self.differentiable :])
-        backend = choose(x.device, backend)
+        backend = choose(self.name, x.device, backend)
         if backend == "scatter":
-            out = running(self.name, backend).forward(*args)
+            out = _definition(self.name, args)
         else:
             out = self.op(*args, backend)
             out = out if self.num_outputs == 1 else out[0]
@@ -100,6 +100,13 @@ class FusedOp:
             found = self.backward_op(grad, list(tensors[:split]), needs, *args, backend)
         remaining = iter(found)
         return tuple(next(remaining) if need else None for need in ctx.needs_input_grad)
+
+
+@torch.compiler.disable
+def _definition(name: str, args: Sequence[Any]) -> Tensor:
+    """Its sizes depend on the data, so it is kept out of a compiled graph."""
+    with torch.autocast(args[0].device.type, enabled=False):
+        return running(name, "scatter").forward(*args)
 
 
 def _needed(values: Sequence[Tensor], needs: Sequence[bool]) -> list[Tensor]:

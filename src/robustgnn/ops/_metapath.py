@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..graph import CSRGraph, check_count, compute_dtype
+from ..graph.cache import seal
 from ._backend import choose, running
 from ._fused import FusedOp, register
 from .scatter._segments import Segments
@@ -83,8 +84,9 @@ def purified_attention(
         [step.indptr for step in walk],
         [step.col for step in walk],
         top_t,
-        choose(source.device, backend),
+        choose("purify", source.device, backend),
     )
+    seal(indptr, col)
     keep = source.new_ones(col.size(0), source.size(1), dtype=work)
     keep = torch.nn.functional.dropout(keep, dropout)
     out = _masked_attention(source, target, keep, indptr, col, backend=backend)

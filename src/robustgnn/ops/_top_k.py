@@ -19,7 +19,7 @@ _top_k = register(
 
 def top_positions(values: Tensor, indptr: Tensor, k: int, backend: str | None = None) -> Tensor:
     """The ascending positions of each row's ``k`` largest values; a tie goes to the earlier."""
-    return _top_k(values.detach(), indptr, k, choose(values.device, backend))
+    return _top_k(values.detach(), indptr, k, choose("top_k", values.device, backend))
 
 
 def top_k(graph: Adjacency, k: int, backend: str | None = None) -> CSRGraph:

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from ...graph import totals
 from ...graph.cache import under_transform
+from . import _torch_scatter
 
 CHUNK = 2**24
 """About how many numbers a step holds at once."""
@@ -26,12 +26,18 @@ class Segments:
 
     def spread(self, values: Tensor) -> Tensor:
         """Each row's value, for each of its edges."""
+        if _torch_scatter.serves(values, self.row):
+            return _torch_scatter.Gather.apply(values, self.indptr)
         return values.index_select(0, self.row)
 
     def sum(self, values: Tensor) -> Tensor:
-        if values.dim() == 1:
-            return totals(values, self.row, len(self.counts))
-        return values.new_zeros(len(self.counts), *values.shape[1:]).index_add(0, self.row, values)
+        # A float32 sum loses three digits over a hub's weights.
+        wide = values.double() if values.dim() == 1 and not values.is_mps else values
+        if _torch_scatter.serves(values, self.row):
+            out = _torch_scatter.Sum.apply(wide, self.indptr)
+        else:
+            out = wide.new_zeros(len(self.counts), *wide.shape[1:]).index_add(0, self.row, wide)
+        return out.to(values.dtype)
 
     def min(self, values: Tensor, empty: float = math.inf) -> Tensor:
         """Not differentiable."""

@@ -2,35 +2,60 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from ...graph import pointers, prepare
-from . import top_k, weighted_sum
-from ._segments import Segments, ranges
+from ...graph import CSRGraph, Pattern, pointers, totals
+from ...graph.cache import by_identity
+from . import top_k
+from ._segments import CHUNK, Segments, ranges
 
 
-def prior_tiles(
+def _pieces(
+    weights: list[Tensor],
+    indptrs: list[Tensor],
+    cols: list[Tensor],
+    num_sources: int,
+    paths: Tensor,
+) -> Iterator[tuple[slice, CSRGraph]]:
+    """``P``, the product of the CSR factors, for one range of targets after another."""
+    sizes = [max(len(indptr) - 1, 1) for indptr in indptrs[1:]] + [max(num_sources, 1)]
+    for start, stop in ranges(pointers(paths), 4):
+        row = torch.arange(stop - start, device=paths.device)
+        node, mass = row + start, weights[0].new_ones(len(row))
+        for weight, indptr, col, size in zip(weights, indptrs, cols, sizes, strict=True):
+            steps = Segments(pointers(indptr[node + 1] - indptr[node]))
+            edges = indptr[node][steps.row] + steps.rank()
+            pairs, index = (row[steps.row] * size + col[edges]).unique(return_inverse=True)
+            mass = totals(mass[steps.row] * weight[edges], index, len(pairs))
+            pairs, mass = pairs[mass > 0], mass[mass > 0]
+            row, node = pairs // size, pairs % size
+        yield slice(start, stop), CSRGraph(Pattern(row, node, stop - start, num_sources), mass)
+
+
+def _prior(
     weights: list[Tensor], indptrs: list[Tensor], cols: list[Tensor], num_sources: int
-) -> Iterator[tuple[slice, Tensor]]:
-    """``P``, the product of the CSR factors, as dense tiles of rows."""
-    sizes = [len(indptr) - 1 for indptr in indptrs] + [num_sources]
-    flipped = [
-        prepare(torch.stack([Segments(indptr).row, col]), weight, (sizes[i], sizes[i + 1]))
-        for i, (weight, indptr, col) in enumerate(zip(weights, indptrs, cols, strict=True))
-    ]
-    targets = torch.arange(sizes[0] + 1, device=cols[0].device)
-    for start, stop in ranges(targets, max(sizes)):
-        walk = (targets[:-1, None] == targets[start:stop]).to(weights[0].dtype)
-        for step in flipped:
-            walk = weighted_sum.forward(walk, step.weight, step.indptr, step.col)
-        yield slice(start, stop), walk.t()
+) -> Iterable[tuple[slice, CSRGraph]]:
+    """The pieces of ``P``. They are kept for the next call if they cannot exceed one chunk."""
+
+    def plan() -> tuple[Tensor, list[tuple[slice, CSRGraph]] | None]:
+        # A bound on the edges that a target's walk follows in any one step.
+        paths, most = indptrs[-1].diff(), max(map(len, cols))
+        for indptr, col in zip(indptrs[-2::-1], cols[-2::-1], strict=True):
+            paths = pointers(paths[col].clamp(1, most))[indptr].diff().clamp(max=most)
+        small = paths.clamp(max=num_sources).sum() <= CHUNK
+        return paths, list(_pieces(weights, indptrs, cols, num_sources, paths)) if small else None
+
+    paths, kept = by_identity([*weights, *cols], ("prior", num_sources), plan)
+    return kept or _pieces(weights, indptrs, cols, num_sources, paths)
 
 
-def forward(
+def select(
+    dots: Callable[..., Tensor],
+    top: Callable[..., Tensor],
     source: Tensor,
     target: Tensor,
     weights: list[Tensor],
@@ -38,13 +63,19 @@ def forward(
     cols: list[Tensor],
     top_t: int,
 ) -> tuple[Tensor, Tensor]:
-    """``indptr`` and ``col`` of the kept neighbours."""
-    count, counts, found = len(source), [], []
-    for rows, prior in prior_tiles(weights, indptrs, cols, count):
-        score = torch.where(prior > 0, prior * (target[rows] @ source.t()), -math.inf)
-        indptr = torch.arange(len(prior) + 1, device=prior.device) * count
-        kept = top_k.forward(score.flatten(), indptr, top_t)
-        kept = kept[prior.flatten()[kept] > 0]
-        counts.append(torch.bincount(kept // max(count, 1), minlength=len(prior)))
-        found.append(kept % max(count, 1))
+    """``indptr`` and ``col`` of the kept neighbours, given a back end's scoring and top-k."""
+    counts, found = [], []
+    for rows, prior in _prior(weights, indptrs, cols, len(source)):
+        score = prior.weight * dots(target[rows], source, prior.row, prior.col)
+        found.append(prior.col[top(score, prior.indptr, top_t)])
+        counts.append(prior.indptr.diff().clamp(max=top_t))
     return pointers(torch.cat(counts)), torch.cat(found)
+
+
+def _dots(a: Tensor, b: Tensor, row: Tensor, col: Tensor) -> Tensor:
+    size = max(CHUNK // max(a.size(1), 1), 1)
+    parts = zip(row.split(size), col.split(size), strict=True)
+    return torch.cat([(a[mine] * b[other]).sum(1) for mine, other in parts])
+
+
+forward = partial(select, _dots, top_k.forward)

@@ -12,14 +12,14 @@ from collections.abc import Iterator
 from functools import partial, reduce
 from typing import Any
 
-import numpy as np
 import peers
 import torch
+from graphs import pubmed
 from harness import Job, compare, megabytes, ms, table, timed, training_step, versus
 from torch_geometric import transforms
 from torch_geometric.data import Data
 from torch_geometric.nn import HANConv, SAGEConv
-from torch_geometric.utils import to_torch_csr_tensor, to_undirected
+from torch_geometric.utils import to_torch_csr_tensor
 
 import robustgnn
 from robustgnn import nn, ops
@@ -282,14 +282,6 @@ def in_fresh_process(code: str, **env: str) -> list[float]:
     return [float(word) for word in output.split()]
 
 
-def pubmed(path: str) -> Data:
-    """Pubmed's graph, with random features and labels."""
-    edges = to_undirected(torch.from_numpy(np.load(path)["edges"]).long())
-    data = robustgnn.datasets.synthetic(int(edges.max()) + 1, num_classes=3, num_features=500)
-    data.edge_index, data.path = edges, path
-    return data
-
-
 SECTIONS = {
     "aggregation": (
         "Soft Medoid and Soft Median after GDC, forward and backward",
@@ -315,7 +307,7 @@ def main() -> None:
     print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
     for title, section in map(SECTIONS.get, args.only):
         rows = section(graphs)
-        table(title, next(rows), rows)
+        print(table(title, next(rows), rows), flush=True)
 
 
 if __name__ == "__main__":

@@ -73,10 +73,9 @@ def training_step(forward: Callable[[], Tensor], leaves: Iterable[Tensor]) -> Jo
     return job
 
 
-def table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    print(f"\n### {title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}", flush=True)
-    for row in rows:
-        print(f"| {' | '.join(map(str, row))} |", flush=True)
+def table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    lines = [f"| {' | '.join(map(str, row))} |\n" for row in (header, *rows)]
+    return f"### {title}\n\n{lines[0]}|{'---|' * len(header)}\n{''.join(lines[1:])}"
 
 
 def ms(seconds: float) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
@@ -56,6 +58,42 @@ def purified_attention(h: Tensor, prior: Tensor, absent: Tensor, top_t: int) -> 
     with torch.no_grad():
         flat = h.flatten(1)
         best, ids = (flat @ flat.t()).mul_(prior).masked_fill_(absent, -torch.inf).topk(top_t)
+    return _attend(h, h, best, ids)
+
+
+def _attend(h: Tensor, own: Tensor, best: Tensor, ids: Tensor) -> Tensor:
     near = _gathered(h.flatten(1), ids).unflatten(2, h.shape[1:])
-    score = (near * h.unsqueeze(1)).sum(3).masked_fill(best.isinf().unsqueeze(2), -torch.inf)
+    score = (near * own.unsqueeze(1)).sum(3).masked_fill(best.isinf().unsqueeze(2), -torch.inf)
     return (score.softmax(1).unsqueeze(3) * near).sum(1).flatten(1)
+
+
+def padded_attention(
+    x: Tensor, ids: Tensor, weight: Tensor, own: Tensor, heads: int, top_t: int
+) -> Tensor:
+    """Purified attention over one relation; ``own`` holds the targets' features."""
+    with torch.no_grad():
+        score = _gathered(x, ids).bmm(own.unsqueeze(2)).squeeze(2) * weight
+        best, kept = score.masked_fill(weight == 0, -torch.inf).topk(min(top_t, ids.size(1)))
+    return _attend(
+        x.unflatten(1, (heads, -1)), own.unflatten(1, (heads, -1)), best, ids.gather(1, kept)
+    )
+
+
+Group = tuple[Tensor, Tensor, Tensor]
+
+
+def padded_by_degree(graph: CSRGraph) -> list[Group]:
+    """Targets, ids and weights for each power of two in degree, so that a hub pads only itself."""
+    degree, groups = graph.indptr.diff(), []
+    classes = degree.double().log2().ceil()
+    for value in classes[degree > 0].unique():
+        rows = (classes == value).nonzero()[:, 0]
+        slots = torch.arange(int(degree[rows].max()), device=rows.device)
+        edges = graph.indptr[rows, None] + slots.minimum(degree[rows, None] - 1)
+        groups.append((rows, graph.col[edges], graph.weight[edges] * (slots < degree[rows, None])))
+    return groups
+
+
+def in_groups(formula: Callable[..., Tensor], x: Tensor, groups: list[Group], own: bool) -> Tensor:
+    outs = [formula(x, ids, w, x[rows]) if own else formula(x, ids, w) for rows, ids, w in groups]
+    return torch.zeros_like(x).index_copy(0, torch.cat([g[0] for g in groups]), torch.cat(outs))

@@ -14,6 +14,9 @@ if not torch.cuda.is_available():
 from robustgnn import ops  # noqa: E402
 from robustgnn.ops.numba import _launch  # noqa: E402
 
+if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
+    torch.set_num_threads(max(torch.get_num_threads() // int(workers), 1))
+
 pytest.register_assert_rewrite("tests.nn.contract", "tests.helpers")
 settings.register_profile(
     "quick",

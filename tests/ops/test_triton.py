@@ -29,7 +29,7 @@ def test_every_kernel_compiles(capability, monkeypatch):
 @pytest.fixture
 def every_class(interpreter, monkeypatch):
     """Shrinks the classes of rows, so that a small graph meets each, and loops in each."""
-    tiles = (2, (4, 2, 4), 4), (6, (2, 4, 8), 4), (12, (1, 8, 4), 4), (2**62, (1, 16, 2), 4)
+    tiles = (2, (4, 2, 4), 4), (6, (2, 4, 4), 4), (12, (1, 8, 4), 4), (2**62, (1, 16, 2), 4)
     monkeypatch.setattr("robustgnn.ops.triton._launch.CLASSES", tiles)
     degrees = torch.tensor([0, 1, 2, 3, 6, 7, 12, 13, 40, 1, 5])
     sources = torch.cat([torch.randperm(41)[:count] for count in degrees])

@@ -116,7 +116,8 @@ class LowRankOperator(Adjacency):
 
     def _within_graphs(self, left: Tensor, right: Tensor, x: Tensor) -> Tensor:
         parts = zip(*(t.split(self.sizes) for t in (left, right, x)), strict=True)
-        return torch.cat([a @ (b.t() @ c) for a, b, c in parts])
+        with torch.autocast(x.device.type, enabled=False):
+            return torch.cat([a @ (b.t() @ c) for a, b, c in parts])
 
     def _product_diagonal(self) -> Tensor:
         product = (self.left * self.right).sum(1)

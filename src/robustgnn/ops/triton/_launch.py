@@ -18,12 +18,13 @@ from torch import Tensor
 from ...graph import pointers
 from ...graph.cache import by_identity
 
-# The largest degree of each class; then its tile (rows, edges, features), and its warps.
+# The largest degree of each class; then its tile (rows, edges, features), and its warps. Up to
+# degree 128 a row stays within one warp.
 CLASSES = (
-    (8, (8, 8, 32), 4),
-    (128, (2, 32, 32), 4),
-    (2048, (1, 128, 16), 4),
-    (2**62, (1, 1024, 8), 8),
+    (16, (4, 4, 32), 4),
+    (128, (4, 4, 32), 4),
+    (2048, (1, 64, 16), 4),
+    (2**62, (1, 512, 8), 8),
 )
 
 
@@ -67,14 +68,17 @@ class Rows:
     def run(self, kernel: Any, *args: Any, width: int | None = None, **options: Any) -> None:
         """Calls ``kernel(indptr, ids, count, *args)`` on each class, with tile sizes ``R`` and
         ``J``; given a ``width``, also with that and ``F``, once for each tile of features."""
-        for ids, (_, (rows, edges, features), warps) in zip(
+        for ids, (limit, (rows, edges, features), warps) in zip(
             reversed(self.classes), reversed(CLASSES), strict=True
         ):
-            tiles, sizes = triton.cdiv(len(ids), rows), {"R": rows, "J": edges, "num_warps": warps}
+            # Where there are fewer features, the tile takes more edges, and then more rows.
+            narrow = min(features, triton.next_power_of_2(width or 1))
+            longer = min(edges * features // narrow, triton.next_power_of_2(limit))
+            rows = rows * edges * features // (longer * narrow)
+            tiles, sizes = triton.cdiv(len(ids), rows), {"R": rows, "J": longer, "num_warps": warps}
             if width is not None:
-                features = min(features, triton.next_power_of_2(max(width, 1)))
-                tiles *= triton.cdiv(width, features)
-                sizes.update(width=width, F=features)
+                tiles *= triton.cdiv(width, narrow)
+                sizes.update(width=width, F=narrow)
             launch(kernel, (tiles,), self.indptr, ids, len(ids), *args, **sizes, **options)
 
 

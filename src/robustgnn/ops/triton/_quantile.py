@@ -35,38 +35,37 @@ def _quantile(
     SHARE: tl.constexpr,
 ) -> None:
     f, at, inside, lo, degree = open_tile(indptr, ids, count, width, R, F)
-    low = tl.full((R, F), float("inf"), x.dtype.element_ty)
-    high, total = -low, tl.zeros((R,), tl.float64)
+    # Sums and extremes are kept for each slot of the tile, and joined once after each pass.
+    far = tl.full((R, J, F), float("inf"), x.dtype.element_ty)
+    under, over, total = -far, far, tl.zeros((R, J), tl.float64)
     step, longest = 0, tl.max(degree)
     while step < longest:
         e, live = edges_at(lo, degree, step, J)
         block = _values(x, col, e, live, f, width)
-        known = live[:, :, None] & (block == block)
-        low = tl.minimum(low, tl.min(tl.where(known, block, float("inf")), 1))
-        high = tl.maximum(high, tl.max(tl.where(known, block, -float("inf")), 1))
+        over = tl.where(live[:, :, None] & (block < over), block, over)
+        under = tl.where(live[:, :, None] & (block > under), block, under)
         if weight is not None:
-            total += tl.sum(tl.load(weight + e, live, 0).to(tl.float64), 1)
+            total += tl.load(weight + e, live, 0)
         step += J
-    needed = total * SHARE + rank
+    low, high, needed = tl.min(over, 1), tl.max(under, 1), tl.sum(total, 1) * SHARE + rank
     low, high = tl.where(low <= high, low, 0), tl.where(low <= high, high, 0)
     # Each pass halves [low, high] and snaps the moved end to a value, so an outlier costs one.
     while tl.max((low < high).to(tl.int32)) > 0:
         pivot = low * 0.5 + high * 0.5
-        pivot = tl.where((low <= pivot) & (pivot < high), pivot, low)
-        under, over, reached = low, high, tl.zeros((R, F), tl.float64)
-        step = 0
+        pivot = tl.where((low <= pivot) & (pivot < high), pivot, low)[:, None, :]
+        under, over, reached, step = -far, far, tl.zeros((R, J, F), tl.float64), 0
         while step < longest:
             e, live = edges_at(lo, degree, step, J)
             block = _values(x, col, e, live, f, width)
-            within = live[:, :, None] & (block <= pivot[:, None, :])
-            beyond = live[:, :, None] & (block > pivot[:, None, :])
+            within = live[:, :, None] & (block <= pivot)
             w = 1 if weight is None else tl.load(weight + e, live, 0).to(tl.float64)[:, :, None]
-            reached += tl.sum(tl.where(within, w, 0), 1)
-            under = tl.maximum(under, tl.max(tl.where(within, block, -float("inf")), 1))
-            over = tl.minimum(over, tl.min(tl.where(beyond, block, float("inf")), 1))
+            reached += tl.where(within, w, 0)
+            under = tl.where(within & (block > under), block, under)
+            over = tl.where(live[:, :, None] & (block > pivot) & (block < over), block, over)
             step += J
-        short = reached < needed[:, None]
-        low, high = tl.where(short, over, low), tl.where(short, high, under)
+        short, unsettled = tl.sum(reached, 1) < needed[:, None], low < high
+        low = tl.where(unsettled & short, tl.min(over, 1), low)
+        high = tl.where(unsettled & ~short, tl.max(under, 1), high)
     tl.store(out + at, low, inside)
 
 

@@ -15,7 +15,9 @@ from ..scatter.soft_medoid import FLOAT32_COST_LIMIT
 from ._launch import Rows, empty, launch
 from ._mixing import coldness_of, mix, mix_backward
 
-_TILE = {"B": 32, "J": 32, "F": 8, "num_warps": 4}
+# Pairs are [J partners, B edges]. With one warp, each thread owns an edge and holds all its pairs,
+# so the inner loops need no exchange between threads: about 2.4 instructions a pair and feature.
+_TILE = {"B": 32, "J": 32, "num_warps": 1}
 _LIMIT = tl.constexpr(FLOAT32_COST_LIMIT)
 
 
@@ -40,24 +42,21 @@ def _partners(
     """The next edges, which are real, their features' offsets, and which pairs share a row."""
     j = step + tl.arange(0, J)
     there = j < stop
-    paired = v[:, None] == tl.load(row + j, there, -2)[None, :]
-    return j, there, tl.load(col + j, there, 0) * width, paired
+    paired = tl.load(row + j, there, -2)[:, None] == v[None, :]
+    return j, there, tl.load(col + tl.minimum(j, stop - 1)) * width, paired
 
 
 @triton.jit
-def _gaps(
-    x: tl.tensor,
-    mine: tl.tensor,
-    theirs: tl.tensor,
-    first: tl.tensor,
-    width: tl.tensor,
-    F: tl.constexpr,
-    REAL: tl.constexpr,
+def _four(
+    x: tl.tensor, offsets: tl.tensor, first: tl.tensor, width: tl.tensor, REAL: tl.constexpr
 ) -> Any:
-    """[B, J, F] differences. Unlike a matrix product they do not cancel, nor use TF32."""
-    f = first + tl.arange(0, F)[None, None, :]
-    a = tl.load(x + mine[:, None, None] + f, f < width, 0).to(REAL)
-    return a - tl.load(x + theirs[None, :, None] + f, f < width, 0).to(REAL)
+    """Four features of each node, from one 16-byte load, as four vectors."""
+    f = first + tl.arange(0, 4)[None, :]
+    block = tl.load(x + offsets[:, None] + f, f < width, 0).to(REAL)
+    even, odd = tl.split(tl.reshape(block, (offsets.shape[0], 2, 2)))
+    a, c = tl.split(even)
+    b, d = tl.split(odd)
+    return a, b, c, d
 
 
 @triton.jit
@@ -67,15 +66,22 @@ def _distances(
     theirs: tl.tensor,
     paired: tl.tensor,
     width: tl.tensor,
-    F: tl.constexpr,
     REAL: tl.constexpr,
 ) -> Any:
+    """From differences: unlike a matrix product they do not cancel, nor use TF32."""
     total, first = tl.zeros(paired.shape, REAL), 0
     while first < width:
-        gap = _gaps(x, mine, theirs, first, width, F, REAL)
-        total += tl.sum(gap * gap, 2)
-        first += F
+        own, other = _four(x, mine, first, width, REAL), _four(x, theirs, first, width, REAL)
+        for f in tl.static_range(4):
+            gap = own[f][None, :] - other[f][:, None]
+            total += gap * gap
+        first += 4
     return tl.sqrt(tl.where(paired, total, 0))
+
+
+@triton.jit
+def _pulled(pull: tl.tensor, own: tl.tensor, other: tl.tensor) -> Any:
+    return tl.sum(pull * (own[None, :] - other[:, None]), 0)
 
 
 @triton.jit
@@ -91,7 +97,6 @@ def _costs(
     width: tl.tensor,
     B: tl.constexpr,
     J: tl.constexpr,
-    F: tl.constexpr,
     REAL: tl.constexpr,
     REDO: tl.constexpr,
 ) -> None:
@@ -104,8 +109,8 @@ def _costs(
     mine, total = tl.load(col + e, live, 0) * width, tl.zeros((B,), REAL)
     while step < stop:
         j, there, theirs, paired = _partners(row, col, v, step, stop, width, J)
-        distance = _distances(x, mine, theirs, paired, width, F, REAL)
-        total += tl.sum(distance * tl.load(weight + j, there, 0)[None, :], 1)
+        distance = _distances(x, mine, theirs, paired, width, REAL)
+        total += tl.sum(distance * tl.load(weight + j, there, 0)[:, None], 0)
         step += J
     tl.store(cost + e, total, live)
 
@@ -128,7 +133,6 @@ def _pull(
     width: tl.tensor,
     B: tl.constexpr,
     J: tl.constexpr,
-    F: tl.constexpr,
     REAL: tl.constexpr,
     WIDE: tl.constexpr,
     BY_EDGE: tl.constexpr,
@@ -144,26 +148,25 @@ def _pull(
     total = tl.zeros((B,), REAL)
     while step < stop:
         j, there, theirs, paired = _partners(row, col, v, step, stop, width, J)
-        distance = _distances(x, mine, theirs, paired, width, F, REAL)
-        slope = tl.load(grad_cost + j, there, 0).to(REAL)[None, :]
-        total += tl.sum(tl.where(paired, distance * slope, 0), 1)
+        distance = _distances(x, mine, theirs, paired, width, REAL)
+        slope = tl.load(grad_cost + j, there, 0).to(REAL)[:, None]
+        total += tl.sum(tl.where(paired, distance * slope, 0), 0)
         pull = (
-            my_slope[:, None] * tl.load(weight + j, there, 0)[None, :] + my_weight[:, None] * slope
+            my_slope[None, :] * tl.load(weight + j, there, 0)[:, None] + my_weight[None, :] * slope
         )
         pull = tl.where(distance > 0, pull / tl.where(distance > 0, distance, 1), 0)
         first = 0
         while first < width:
-            f = first + tl.arange(0, F)[None, :]
+            own, other = _four(x, mine, first, width, REAL), _four(x, theirs, first, width, REAL)
+            even = tl.join(_pulled(pull, own[0], other[0]), _pulled(pull, own[2], other[2]))
+            odd = tl.join(_pulled(pull, own[1], other[1]), _pulled(pull, own[3], other[3]))
+            f = first + tl.arange(0, 4)[None, :]
             inside = live[:, None] & (f < width)
-            gap = _gaps(x, mine, theirs, first, width, F, REAL)
-            part = tl.sum(tl.where(paired[:, :, None], pull[:, :, None] * gap, 0), 1)
-            part += direct[:, None] * tl.load(
-                grad + v[:, None] * width + f, inside & (direct != 0)[:, None], 0
-            )
-            tl.atomic_add(
-                out + into[:, None] + f, part.to(out.dtype.element_ty), inside, sem="relaxed"
-            )
-            first += F
+            given = tl.load(grad + v[:, None] * width + f, inside & (direct != 0)[:, None], 0)
+            part = tl.reshape(tl.join(even, odd), (B, 4)) + direct[:, None] * given
+            part = part.to(out.dtype.element_ty)
+            tl.atomic_add(out + into[:, None] + f, part, inside, sem="relaxed")
+            first += 4
         direct = tl.zeros_like(direct)
         step += J
     tl.store(grad_weight + e, tl.load(grad_weight + e, live, 0) + total, live)

@@ -12,8 +12,10 @@ pytestmark = pytest.mark.compiles
 
 
 @pytest.fixture(autouse=True)
-def _fresh_compiler():
+def _fresh_compiler(monkeypatch):
     torch.compiler.reset()
+    if torch.__version__ < "2.13":  # which sets this itself for fullgraph=True
+        monkeypatch.setattr(torch._dynamo.config, "capture_dynamic_output_shape_ops", True)
 
 
 def check(compiled, layer, count, *graph):

@@ -30,6 +30,8 @@ class StepContract(LayerContract):
             layer(features(), edge_index, weight.requires_grad_())
         with pytest.raises(NotImplementedError, match="not differentiable"):
             layer(features(), edge_index, weight)
+        with pytest.raises(NotImplementedError, match=r"torch\.func"):
+            torch.func.grad(lambda w: layer(features(), edge_index, w).sum())(weight)
 
 
 class TestGDCSoftMedoid(StepContract):

@@ -77,10 +77,23 @@ def test_weights_are_used_and_stale_attributes_dropped():
     assert_close(from_adj_t.to_dict(), out.to_dict())
 
 
+def test_labels_survive_even_if_there_is_one_for_each_edge():
+    assert GDC()(Data(torch.ones(3, 1), edges("0-1 1-2"), y=torch.arange(4))).y.tolist() == [
+        0,
+        1,
+        2,
+        3,
+    ]
+
+
 def test_a_batch_can_be_taken_apart_again():
     parts = [datasets.synthetic(count, degree=2, num_classes=2) for count in (10, 14)]
-    for found, part in zip(GDC()(Batch.from_data_list(parts)).to_data_list(), parts, strict=True):
-        assert_close(matrix(found), matrix(GDC()(part)))
+    for part in parts:
+        part.edge_attr = torch.ones(part.num_edges, 2)
+    batch = Batch.from_data_list(parts)
+    for i, found in enumerate(GDC()(batch).to_data_list()):
+        assert_close(found.to_dict(), GDC()(parts[i]).to_dict())
+        assert_close(batch[i].to_dict(), parts[i].to_dict())
 
 
 def test_no_square_matrix_is_held():

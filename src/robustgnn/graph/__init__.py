@@ -3,7 +3,7 @@
 from ._adjacency import Adjacency, inverse
 from ._checks import check_count, check_option, compute_dtype, graph_pointers
 from ._csr import CSRGraph, Pattern, pointers, totals
-from ._input import GraphLike, group_messages, prepare, sparse_rows
+from ._input import GraphLike, densified, group_messages, prepare, sparse_rows
 from ._relations import EdgeType, prepare_relations
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "check_count",
     "check_option",
     "compute_dtype",
+    "densified",
     "graph_pointers",
     "group_messages",
     "inverse",

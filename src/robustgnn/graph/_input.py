@@ -67,6 +67,11 @@ def sparse_rows(x: Tensor) -> CSRGraph:
     return _convert(x, None, (None, None), x.dtype, signed=True)
 
 
+def densified(x: Tensor) -> Tensor:
+    """Dense features. Compiled by torch 2.8, ``to_dense`` of a dense tensor loses its gradient."""
+    return x if x.layout == torch.strided else x.to_dense()
+
+
 @torch.compiler.disable
 def group_messages(index: Tensor, num_targets: int, dtype: torch.dtype) -> CSRGraph:
     """The graph in which target ``index[i]`` receives message ``i``, with weight 1."""

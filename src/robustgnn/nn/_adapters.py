@@ -11,7 +11,7 @@ from torch_geometric.nn import GATConv, GATv2Conv, GCNConv, GINConv, MessagePass
 from torch_geometric.nn.inits import reset
 
 from .. import ops
-from ..graph import Adjacency, GraphLike
+from ..graph import Adjacency, GraphLike, densified
 from ._layer import EgoMix, Features, GraphLayer
 from ._linear import Linear
 from ._soft_medoid_conv import SoftMedoidConv
@@ -58,7 +58,7 @@ class Separated(GraphLayer):
         if self.conv.aggr in ("add", "sum"):
             return ops.weighted_sum(x, graph)
         edges = graph.to_csr().without_zeros()
-        messages = edges.weight.to(x.dtype).unsqueeze(1) * x.to_dense().index_select(0, edges.col)
+        messages = edges.weight.to(x.dtype).unsqueeze(1) * densified(x).index_select(0, edges.col)
         return self.conv.aggr_module(messages, edges.row, dim_size=edges.num_targets)
 
     def __repr__(self) -> str:
@@ -109,7 +109,7 @@ class SeparatedGIN(Separated):
     def forward(self, x: Features, edge_index: GraphLike, size: Any = None) -> Tensor:
         source, target, graph, bipartite = self.read(x, edge_index, None, size)
         graph = graph if bipartite else graph.without_self_loops()
-        ego = None if target is None else self.ego((1 + self.conv.eps) * target.to_dense())
+        ego = None if target is None else self.ego((1 + self.conv.eps) * densified(target))
         return self.mixed(ego, self.conv.nn(self.summed(source, graph)))
 
 

@@ -62,8 +62,11 @@ class RobustAggregation(Aggregation):
         messages = x.movedim(dim, 0)
         shape = messages.shape[1:]
         heads = messages.reshape(messages.size(0), shape[:-1].numel(), shape[-1:].numel())
-        outs = [self.over_graph(head, graph) for head in heads.unbind(1)]
-        return torch.stack(outs, 1).view(graph.num_targets, *shape).movedim(0, dim)
+        if heads.size(1) == 1:  # spares a copy of the messages' gradient
+            out = self.over_graph(heads.squeeze(1), graph)
+        else:
+            out = torch.stack([self.over_graph(head, graph) for head in heads.unbind(1)], 1)
+        return out.reshape(graph.num_targets, *shape).movedim(0, dim)
 
     def __repr__(self) -> str:
         options = {"temperature": self.temperature, "k": self.k, "reduce": self.reduction}

@@ -9,7 +9,7 @@ from torch_geometric.nn.inits import zeros
 from torch_geometric.nn.resolver import aggregation_resolver
 
 from .. import ops
-from ..graph import Adjacency, GraphLike, check_count, check_option
+from ..graph import Adjacency, GraphLike, check_count, check_option, densified
 from ._aggr import RobustAggregation
 from ._layer import EgoMix, Features, GraphLayer
 from ._linear import Linear
@@ -119,7 +119,7 @@ class EgoNeighborSeparateConv(GraphLayer):
 
     def _messages(self, x: Tensor, late: bool) -> Tensor:
         if late:
-            return x.to_dense()
+            return densified(x)
         return self.lin_neighbor(x, self._share() if self.aggr_module is None else None)
 
     def _combined(
@@ -149,7 +149,7 @@ class EgoNeighborSeparateConv(GraphLayer):
             return self.aggr_module.over_graph(x, graph, self.normalize)
         if self.aggr_module is not None:
             edges = graph.to_csr().without_zeros()
-            messages = x.to_dense().index_select(0, edges.col)
+            messages = densified(x).index_select(0, edges.col)
             return self.aggr_module(messages, edges.row, dim_size=edges.num_targets)
         if self.normalize and self.aggr != "sum":
             graph = graph.normalized("row" if self.aggr == "mean" else "sym", bipartite)

@@ -46,8 +46,9 @@ class GraphStep(GraphLayer):
     def _run(self, edge_index: GraphLike, graph: Adjacency, batch: Tensor | None) -> Adjacency:
         # The cache lives as long as the input does, and the next call may bring an equal copy.
         self._last_input[:] = [edge_index]
-        raw, ptr = graph.to_csr(), graph_pointers(batch, graph.num_targets)
-        key = type(self.step), repr(self.step), *ptr.tolist()
+        raw = graph.to_csr()
+        parts = () if batch is None else graph_pointers(batch, graph.num_targets).tolist()
+        key = type(self.step), repr(self.step), *parts
         return raw.derived(key, lambda: self.step.transform(raw, batch))
 
     def __getstate__(self) -> dict[str, Any]:

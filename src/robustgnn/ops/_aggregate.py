@@ -7,7 +7,7 @@ import math
 import torch
 from torch import Tensor
 
-from ..graph import Adjacency, GraphLike, check_count, inverse, prepare, sparse_rows
+from ..graph import Adjacency, GraphLike, check_count, densified, inverse, prepare, sparse_rows
 from ._fused import FusedOp
 from ._low_rank import LowRankOperator
 from ._top_k import top_k
@@ -147,7 +147,7 @@ def _inputs(
     graph = prepare(edge_index, edge_weight, (x.size(0), num_targets), dtype=x.dtype)
     if graph.device != x.device:
         raise ValueError(f"The features are on {x.device}, but the graph is on {graph.device}")
-    return x if x.layout == torch.strided else x.to_dense(), graph
+    return densified(x), graph
 
 
 def _robust(

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from ..graph import CSRGraph, prepare
+from ..graph.cache import under_transform
 from ._backend import choose, running
 
 MAX_TERMS = 10_000
@@ -33,6 +34,11 @@ def diffusion_series(alpha: float, heat: float | None, dtype: torch.dtype) -> tu
 
 
 def check_constant(graph: CSRGraph, step: str) -> None:
+    if under_transform():
+        raise NotImplementedError(
+            f"{step} is not differentiable, and cannot run under torch.func or forward-mode "
+            "differentiation. Apply it beforehand, and pass its result to the layers"
+        )
     if graph.weight.requires_grad and torch.is_grad_enabled():
         raise NotImplementedError(
             f"{step} is not differentiable in the edge weights, and these require a gradient. "

@@ -7,7 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..graph import Adjacency, CSRGraph, Pattern, check_count, compute_dtype, graph_pointers
+from ..graph import (
+    Adjacency,
+    CSRGraph,
+    Pattern,
+    check_count,
+    compute_dtype,
+    densified,
+    graph_pointers,
+)
 from ._diffusion import check_constant
 from ._fused import FusedOp
 from ._svd import truncated_factors
@@ -112,7 +120,7 @@ class LowRankOperator(Adjacency):
     def __matmul__(self, x: Tensor) -> Tensor:
         if x.dim() != 2 or len(x) != self.num_sources:
             raise ValueError(f"Expected shape [{self.num_sources}, channels], got {list(x.shape)}")
-        return self.to(compute_dtype(x.dtype)).multiply(x.to_dense())
+        return self.to(compute_dtype(x.dtype)).multiply(densified(x))
 
     def _within_graphs(self, left: Tensor, right: Tensor, x: Tensor) -> Tensor:
         parts = zip(*(t.split(self.sizes) for t in (left, right, x)), strict=True)

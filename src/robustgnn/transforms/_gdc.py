@@ -9,6 +9,8 @@ from torch_geometric.transforms import BaseTransform
 from .. import ops
 from ..graph import CSRGraph, check_count, prepare
 
+_LABELS = {"y", "edge_label", "edge_label_index"}  # kept even if there are as many as edges
+
 
 class GDC(BaseTransform):
     r"""Graph diffusion, from "Diffusion Improves Graph Learning" (Gasteiger et al., 2019).
@@ -59,17 +61,20 @@ class GDC(BaseTransform):
     def forward(self, data: Data) -> Data:
         if not isinstance(data, Data):
             raise TypeError(f"Expected a homogeneous 'Data' object, got {type(data).__name__}")
-        if isinstance(data, Batch):  # it remembers where each graph's edges are
-            parts = [self(graph) for graph in data.to_data_list()]
-            followed = [key.removesuffix("_ptr") for key in data.keys() if key.endswith("_ptr")]  # noqa: SIM118
-            return Batch.from_data_list(parts, follow_batch=followed)
         count, x = data.num_nodes, data.x
         edges = data.edge_index if "edge_index" in data else data.get("adj_t")
         dtype = x.dtype if isinstance(x, Tensor) and x.is_floating_point() else None
         result = self.transform(prepare(edges, data.edge_weight, count, dtype=dtype))
-        for key in {*data.edge_attrs(), "edge_attr", "adj_t"} - {"edge_label", "edge_label_index"}:
+        for key in {*data.edge_attrs(), "edge_attr", "adj_t"} - _LABELS:
             del data[key]
         data.edge_index, data.edge_weight = result.to_edges()
+        if isinstance(data, Batch) and hasattr(data, "_slice_dict"):
+            # A batch remembers where each graph's edges are, in order to be taken apart again.
+            nodes, edges = data.ptr.cpu(), result.indptr[data.ptr].cpu()
+            slices = {key: at for key, at in data._slice_dict.items() if key in data}
+            data._slice_dict = {**slices, "edge_index": edges, "edge_weight": edges}
+            shifts = {"edge_index": nodes[:-1], "edge_weight": nodes[:-1] * 0}
+            data._inc_dict = {**data._inc_dict, **shifts}
         return data
 
     def __repr__(self) -> str:

@@ -59,7 +59,7 @@ def ranges(work: Tensor, unit: int) -> Iterator[tuple[int, int]]:
     """Cuts items into ranges of about ``CHUNK`` numbers, given their running total of work."""
     step = max(CHUNK // max(unit, 1), 1)
     marks = torch.arange(1, int(work[-1]) // step + 1, device=work.device) * step
-    cuts = {0, *torch.searchsorted(work, marks).tolist(), len(work) - 1}
+    cuts = {0, *map(int, torch.searchsorted(work, marks)), len(work) - 1}
     return pairwise(sorted(cuts)) if len(cuts) > 1 else iter([(0, 0)])
 
 

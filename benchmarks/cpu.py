@@ -214,7 +214,10 @@ def metapath_rows(_: Graphs) -> Rows:
         rounds=2,
         seconds=1,
     )
-    ours, whole = m["ours"], in_fresh_process("cpu.purifier()[2](); print(cpu.megabytes())")
+    ours, whole = (
+        m["ours"],
+        in_fresh_process("job = cpu.purifier()[2]; job(); job(); print(cpu.megabytes())"),
+    )
     yield [
         ms(ours.seconds),
         ms(ours.first),

@@ -1,4 +1,4 @@
-"""Users' saved ``state_dict``s must keep loading. Changing a name or shape here needs a migration."""
+"""Saved ``state_dict``s must keep loading. Changing a name or shape here needs a migration."""
 
 import json
 from pathlib import Path

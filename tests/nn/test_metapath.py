@@ -67,6 +67,28 @@ def test_paths_that_are_no_palindromes(backend, small_chunks, top_t, heads):
     assert sum(one.semantic for one in kept[1:]).item() == pytest.approx(1)
 
 
+@pytest.mark.parametrize("limit", [0, 2**24])
+def test_a_stored_prior_selects_the_same_neighbours(small_chunks, monkeypatch, limit):
+    monkeypatch.setattr("robustgnn.ops.numba.purify._PIECE", 1)
+    monkeypatch.setattr("robustgnn.ops.numba.purify._MAX_STORED", limit)
+    layer, graph = PurifyMetapathAttention(2, 2, [[LINK] * 3], 4).double(), random_graph(150, 900)
+    for _ in range(3):
+        x = {"n": torch.randn(150, 2).double()}
+        expected = formula(layer, x, {LINK: dense.adjacency(*graph, 150)})[0]
+        assert_close(layer(x, {LINK: graph[0]}, {LINK: graph[1]}), expected)
+
+
+def test_a_seed_gives_one_result_on_every_call_and_back_end():
+    layer, outs = PurifyMetapathAttention(3, 4, [[LINK] * 2], 6, dropout=0.5), []
+    args = {"n": torch.randn(40, 3)}, {LINK: random_graph(40, 300)[0]}
+    for name in ("numba", "numba", "scatter"):
+        torch.manual_seed(1)
+        with use_backend(name):
+            outs.append(layer(*args)["n"])
+    assert torch.equal(outs[0], outs[1])
+    assert_close(outs[0], outs[2])
+
+
 def test_a_tie_goes_to_the_lower_id(backend):
     layer, graph = PurifyMetapathAttention(-1, 2, [[LINK]], 2), edges("3>0 1>0 2>0")
     _, (kept,) = layer({"n": torch.ones(4, 3)}, {LINK: graph}, return_attention=True)

@@ -34,7 +34,7 @@ class PurifyMetapathAttention(torch.nn.Module):
     ``top_t`` metapath neighbours with the largest :math:`P_{vu} \sum_\text{heads} e_{vu}`, where
     :math:`P` is the chance that a walk back along the metapath leads from :math:`v` to :math:`u`.
     It sums their :math:`h_u` under a softmax of :math:`e`. Semantic attention then joins the
-    metapaths that end in the same node type. :math:`P` is never stored.
+    metapaths that end in the same node type. A large :math:`P` is never stored.
 
     Args:
         in_channels: The input width, a dict of widths by node type, or -1 to take them from the

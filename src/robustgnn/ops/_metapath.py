@@ -101,5 +101,4 @@ def attention_edges(
 ) -> tuple[Tensor, Tensor]:
     """What :func:`purified_attention` kept: ``edge_index``, and ``[edges, heads]`` coefficients."""
     rows = Segments(indptr)
-    col = col[rows.sort(col)]
     return torch.stack([col, rows.row]), coefficients(source[col], target, rows)

@@ -1,4 +1,4 @@
-"""RoHe's selection: one row of ``P`` at a time is walked out of its factors, scored and dropped."""
+"""RoHe's selection: a few rows of ``P`` at a time are walked out of its factors, and scored."""
 
 from __future__ import annotations
 
@@ -13,10 +13,12 @@ from torch import Tensor
 from ...graph.cache import by_identity
 from ._heap import offer
 from ._lanes import fma, gather, load, store, sum_rows, transpose, zeros
-from ._launch import Array, array, empty, helper, in_parallel, kernel, padded, running_total
+from ._launch import Array, array, helper, in_parallel, kernel, padded, running_total
 
 _PRODUCT_GROWTH = 8
 """Neighbouring factors are multiplied out while that takes at most this many steps an edge."""
+_PIECE = 2**16  # pairs that are expanded at once
+_MAX_STORED = 2**24  # pairs that are kept for a graph that comes again
 
 
 @helper
@@ -56,43 +58,82 @@ def _step(
 
 
 @kernel
-def _select(
+def _expand(
     start: int,
     stop: int,
-    source: Array,
-    target: Array,
     weight: Array,
     indptr: Array,
     col: Array,
     first_rows: Array,
     sizes: Array,
-    slots: Array,
-    out: Array,
+    ends: Array,
+    ids: Array,
+    chances: Array,
 ) -> None:
-    """The factors are stacked into one CSR matrix; factor ``f`` begins at ``first_rows[f]``."""
-    width, room = source.shape[1], sizes.max() + 8
-    nodes, spare = np.empty(room, np.int64), np.empty(room, np.int64)
-    mass, dense = np.empty(room, source.dtype), np.zeros(room, source.dtype)
-    best, starts = np.empty(room, source.dtype), np.empty(8, np.int64)
+    """Writes out these rows of ``P`` as CSR. The factors are stacked into one CSR matrix, in which
+    factor ``f`` begins at row ``first_rows[f]``."""
+    room = sizes.max() + 1
+    nodes, spare = np.empty(room, np.uint32), np.empty(room, np.uint32)
+    mass, dense = np.empty(room, weight.dtype), np.zeros(room, weight.dtype)
+    ends[0] = 0
     for v in range(start, stop):
         nodes[0], mass[0], count = v, 1, 1
         for f in range(len(sizes)):
             rows = indptr[first_rows[f] :]
             count = _step(weight, rows, col, nodes, mass, count, spare, dense[: sizes[f]])
-        for i in range(0, count, 8):
+        ends[v - start + 1] = ends[v - start] + count
+        row_ids, row_chances = ids[ends[v - start] :], chances[ends[v - start] :]
+        for i in range(count):
+            row_ids[i], row_chances[i] = nodes[i], mass[i]
+
+
+@kernel
+def _select(
+    start: int,
+    ends: Array,
+    ids: Array,
+    chances: Array,
+    source: Array,
+    target: Array,
+    lengths: Array,
+    own_lengths: Array,
+    longest: float,
+    slots: Array,
+    out: Array,
+) -> None:
+    """A score is at most ``P_vu · ‖h_v‖ · ‖h_u‖``, which rules out many pairs unseen. In rows
+    sorted by falling ``P``, ``longest`` bounds ``‖h_u‖`` and ends the search; else it is ∞."""
+    width, best = source.shape[1], np.empty(len(source), source.dtype)
+    batch, starts, scores = np.empty(8, np.int64), np.empty(8, np.int64), np.empty(8, source.dtype)
+    for row in range(len(ends) - 1):
+        v, nodes, mass = start + row, ids[ends[row] : ends[row + 1]], chances[ends[row] :]
+        kept, own, size, bar, i = out[slots[v] : slots[v + 1]], own_lengths[v], 0, -np.inf, 0
+        while i < len(nodes) and not mass[i] * own * longest < bar:
+            waiting = 0
+            for step in range(i, min(i + 64, len(nodes))):
+                batch[waiting], i = step, step + 1
+                waiting += not mass[step] * own * lengths[nodes[step]] < bar
+                if waiting == 8:
+                    break
+            if waiting == 0:
+                continue
             for lane in range(8):
-                starts[lane] = nodes[min(i + lane, count - 1)] * width
+                starts[lane] = np.int64(nodes[batch[min(lane, waiting - 1)]]) * width
             dots = zeros(source, 8)
             for c in range(0, width, 8):
                 dots = fma(gather(source, starts, 0, c), load(target, v * width + c, 1), dots)
-            store(mass, i, load(mass, i, 1) * sum_rows(transpose(dots)))
-        kept, size = out[slots[v] : slots[v + 1]], 0
-        for i in range(count):
-            size = offer(best, kept, size, len(kept), mass[i], nodes[i])
+            store(scores, 0, sum_rows(transpose(dots)))
+            for lane in range(waiting):
+                at = batch[lane]
+                size = offer(
+                    best, kept, size, len(kept), mass[at] * scores[lane], np.int64(nodes[at])
+                )
+            if size == len(kept):
+                bar = best[0]
 
 
-class _Walk:
-    """The factors of ``P``, with the cheap products multiplied out, stacked for the kernel."""
+class _Prior:
+    """``P``, as its factors with the cheap products multiplied out, cut into pieces of rows."""
 
     def __init__(self, factors: list[Any]) -> None:
         budget = _PRODUCT_GROWTH * sum(factor.nnz for factor in factors)
@@ -102,9 +143,15 @@ class _Walk:
             if steps[at] > budget:
                 break
             factors[at : at + 2] = [factors[at] @ factors[at + 1]]
-        self.paths = np.ones(factors[-1].shape[1])
+        paths = np.ones(factors[-1].shape[1])
         for factor in reversed(factors):
-            self.paths = factor.astype(bool) @ self.paths
+            paths = factor.astype(bool) @ paths
+        self.reach = np.minimum(paths, factors[-1].shape[1]).astype(np.int64)  # bounds each row
+        pairs = running_total(self.reach)
+        marks = np.arange(0, pairs[-1], max(_PIECE, factors[-1].shape[1]))
+        self.cuts = np.unique([0, *np.searchsorted(pairs, marks), len(paths)])
+        self.pairs, self.calls = pairs[self.cuts], 0
+        self.stored: dict[int, tuple[Array, Array, Array]] = {}
         self.arrays = (
             np.concatenate([factor.data for factor in factors]),
             running_total(np.concatenate([np.diff(f.indptr) for f in factors]).astype(np.int64)),
@@ -112,6 +159,25 @@ class _Walk:
             running_total(np.array([factor.shape[0] for factor in factors])),
             np.array([factor.shape[1] for factor in factors]),
         )
+
+    def piece(self, index: int, keep: bool) -> tuple[Array, Array, Array]:
+        """A piece's CSR arrays. With ``keep`` it is stored, each row sorted by falling ``P``."""
+        if keep and index in self.stored:
+            return self.stored[index]
+        (start, stop), room = (
+            self.cuts[index : index + 2],
+            self.pairs[index + 1] - self.pairs[index],
+        )
+        ends, ids = np.empty(stop - start + 1, np.int64), np.empty(room, np.uint32)
+        chances = np.empty(room, self.arrays[0].dtype)
+        _expand(start, stop, *self.arrays, ends, ids, chances)
+        if keep:
+            for row in np.flatnonzero(np.diff(ends) > 8):  # a shorter one is scored at once
+                part = slice(ends[row], ends[row + 1])
+                order = np.argsort(-chances[part])
+                ids[part], chances[part] = ids[part][order], chances[part][order]
+            self.stored[index] = ends, ids, chances
+        return ends, ids, chances
 
 
 def forward(
@@ -122,18 +188,26 @@ def forward(
     cols: list[Tensor],
     top_t: int,
 ) -> tuple[Tensor, Tensor]:
-    def plan() -> _Walk:
+    def plan() -> _Prior:
         sizes = pairwise([len(indptr) - 1 for indptr in indptrs] + [len(source)])
         parts = zip(map(array, weights), map(array, cols), map(array, indptrs), strict=True)
-        return _Walk(list(map(csr_array, parts, sizes)))
+        return _Prior(list(map(csr_array, parts, sizes)))
 
-    walk = by_identity([*weights, *cols], len(source), plan)
-    reach = np.minimum(walk.paths, len(source)).astype(np.int64)
-    slots = running_total(np.minimum(reach, top_t))
-    out = empty(int(slots[-1]), np.int64)
-    out.fill(-1)
-    args = padded(source), padded(target), *walk.arrays, slots, out
-    in_parallel(
-        lambda a, b: _select(a, b, *args), running_total(reach + 8), 2 * source.size(1) + 32
-    )
-    return torch.from_numpy(running_total(out >= 0)[slots]), torch.from_numpy(out[out >= 0])
+    prior = by_identity([*weights, *cols], len(source), plan)
+    prior.calls += 1  # an attacked graph is seen once, and does not repay sorting
+    keep = prior.calls > 1 and prior.pairs[-1] <= _MAX_STORED
+    slots = running_total(np.minimum(prior.reach, top_t))
+    out = np.full(slots[-1], -1)
+    lengths, own = array(source.norm(dim=1)), array(target.norm(dim=1)) * 1.001  # for rounding
+    longest = float(lengths.max(initial=0)) if keep else np.inf
+    args = padded(source), padded(target), lengths, own, longest, slots, out
+
+    def task(first: int, last: int) -> None:
+        for index in range(first, last):
+            _select(prior.cuts[index], *prior.piece(index, keep), *args)
+
+    in_parallel(task, prior.pairs, source.size(1) + 32)
+    indptr = running_total(out >= 0)[slots]
+    # In ascending order, so that neither sums nor dropout depend on the order of the search.
+    offsets = np.repeat(np.arange(len(target)) * len(source), np.diff(indptr))
+    return torch.from_numpy(indptr), torch.from_numpy(np.sort(out[out >= 0] + offsets) - offsets)

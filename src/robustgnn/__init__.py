@@ -1,7 +1,18 @@
 """Graph neural networks that hold up against adversarial edge changes."""
 
-from . import datasets, graph, models, nn, ops, training, transforms
+from . import attack, datasets, evaluation, graph, models, nn, ops, training, transforms
 from .training import fit
 
 __version__ = "0.1.0.dev0"
-__all__ = ["datasets", "fit", "graph", "models", "nn", "ops", "training", "transforms"]
+__all__ = [
+    "attack",
+    "datasets",
+    "evaluation",
+    "fit",
+    "graph",
+    "models",
+    "nn",
+    "ops",
+    "training",
+    "transforms",
+]

@@ -3,7 +3,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
+
+
+def derived_seed(seed: int, *keys: int) -> int:
+    """A seed for one part of a job, so that its result does not depend on the other parts."""
+    return int(np.random.SeedSequence(seed, spawn_key=keys).generate_state(1, np.uint64)[0])
 
 
 @contextmanager

@@ -1,6 +1,8 @@
 """Whole models, by name."""
 
 from ._base import NodeClassifier
+from ._features import sparsified
+from ._frozen import FrozenModel, frozen, replaced
 from ._registry import create, names
 
-__all__ = ["NodeClassifier", "create", "names"]
+__all__ = ["FrozenModel", "NodeClassifier", "create", "frozen", "names", "replaced", "sparsified"]

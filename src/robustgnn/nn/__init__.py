@@ -1,7 +1,7 @@
 """Layers that drop into PyTorch Geometric models."""
 
 from ..transforms import GDC, LowRankAdj
-from ._aggr import SoftMedianAggr, SoftMedoidAggr
+from ._aggr import RobustAggregation, SoftMedianAggr, SoftMedoidAggr
 from ._calling import accepts, weight_argument
 from ._ego_conv import EgoNeighborSeparateConv
 from ._layer import GraphLayer
@@ -22,6 +22,7 @@ __all__ = [
     "MetapathAttention",
     "Preprocessed",
     "PurifyMetapathAttention",
+    "RobustAggregation",
     "SoftMedianAggr",
     "SoftMedoidAggr",
     "SoftMedoidConv",

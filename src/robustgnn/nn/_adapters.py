@@ -36,7 +36,7 @@ class Separated(GraphLayer):
 
     @property
     def takes_operators(self) -> bool:
-        return self.conv.aggr in ("add", "sum") and not isinstance(self, _SeparatedAttention)
+        return self.conv.aggr in ("add", "sum")
 
     def transformation(self, conv: MessagePassing) -> Any:
         """What ``conv`` applies to a node that is alone."""
@@ -77,7 +77,7 @@ class SeparatedGCN(Separated):
         if isinstance(x, Tensor) and x.dim() > 2:  # several signals on one graph
             return torch.stack([self.forward(part, edge_index, edge_weight) for part in x])
         source, target, graph, bipartite = self.read(x, edge_index, edge_weight)
-        graph = graph if bipartite else graph.without_self_loops()
+        graph = self.others(graph, bipartite)
         if self.conv.normalize:
             graph = graph.normalized("sym", bipartite)
         ego = None if target is None else self.ego(target)
@@ -89,6 +89,10 @@ class SeparatedSoftMedoid(Separated):
         conv.self_loops = False
         super().__init__(conv, alpha, learn_alpha)
 
+    @property
+    def takes_operators(self) -> bool:
+        return self.conv.takes_operators
+
     def forward(
         self,
         x: Features,
@@ -97,7 +101,7 @@ class SeparatedSoftMedoid(Separated):
         size: Any = None,
     ) -> Tensor:
         source, target, graph, bipartite = self.read(x, edge_index, edge_weight, size)
-        graph = graph if bipartite else graph.without_self_loops()
+        graph = self.others(graph, bipartite)
         ego = None if target is None else self.biased(self.ego(target))
         return self.mixed(ego, self.conv.over_graph(self.conv.lin(source), graph, bipartite))
 
@@ -108,12 +112,14 @@ class SeparatedGIN(Separated):
 
     def forward(self, x: Features, edge_index: GraphLike, size: Any = None) -> Tensor:
         source, target, graph, bipartite = self.read(x, edge_index, None, size)
-        graph = graph if bipartite else graph.without_self_loops()
+        graph = self.others(graph, bipartite)
         ego = None if target is None else self.ego((1 + self.conv.eps) * densified(target))
         return self.mixed(ego, self.conv.nn(self.summed(source, graph)))
 
 
 class _SeparatedAttention(Separated):
+    takes_operators = False
+
     def __init__(self, conv: MessagePassing, alpha: float, learn_alpha: bool) -> None:
         conv.add_self_loops = False
         super().__init__(conv, alpha, learn_alpha)

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_geometric.nn import Aggregation
 
 from .. import ops
-from ..graph import Adjacency, check_option, group_messages
+from ..graph import Adjacency, CSRGraph, check_option, group_messages
 from . import _pyg_fuse
 
 _pyg_fuse.install()
@@ -42,9 +42,11 @@ class RobustAggregation(Aggregation):
         ptr: Tensor | None = None,
         dim_size: int | None = None,
         dim: int = -2,
+        weight: Tensor | None = None,
     ) -> Tensor:
         """Aggregates messages along ``dim``. Distances are taken over the last other dimension;
-        any further one, such as attention heads, is aggregated separately."""
+        any further one, such as attention heads, is aggregated separately. PyG's layers pass no
+        ``weight`` for the messages; an adaptive attack does."""
         name = type(self).__name__
         if self.reduction is None:
             raise ValueError(
@@ -59,6 +61,8 @@ class RobustAggregation(Aggregation):
         if index is None:
             index = torch.repeat_interleave(ptr.diff())  # type: ignore[union-attr]
         graph = group_messages(index, dim_size, x.dtype)
+        if weight is not None:
+            graph = CSRGraph(graph.pattern, weight[graph.col].to(graph.weight))
         messages = x.movedim(dim, 0)
         shape = messages.shape[1:]
         heads = messages.reshape(messages.size(0), shape[:-1].numel(), shape[-1:].numel())

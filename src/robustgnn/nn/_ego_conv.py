@@ -60,6 +60,8 @@ class EgoNeighborSeparateConv(GraphLayer):
         super().__init__()
         check_option("combine", combine, ("mix", "sum", "concat"))
         check_count("out_channels", out_channels, 2 if combine == "concat" else 1)
+        if aggr is None:
+            raise ValueError("Expected 'aggr' to name an aggregation, such as 'mean', got None")
         self.in_channels, self.out_channels = in_channels, out_channels
         self.combine, self.normalize = combine, normalize
         module = None if aggr == "gcn" else aggregation_resolver(aggr)
@@ -125,9 +127,7 @@ class EgoNeighborSeparateConv(GraphLayer):
     def _combined(
         self, ego: Tensor | None, messages: Tensor, graph: Adjacency, bipartite: bool, late: bool
     ) -> Tensor:
-        out = self._neighbors(
-            messages, graph if bipartite else graph.without_self_loops(), bipartite
-        )
+        out = self._neighbors(messages, self.others(graph, bipartite), bipartite)
         if not late and out.size(1) != messages.size(1):
             raise ValueError(
                 f"{self.aggr} changes the width from {messages.size(1)} to {out.size(1)}. "

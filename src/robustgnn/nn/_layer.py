@@ -48,6 +48,11 @@ class GraphLayer(MessagePassing):
         graph = prepare(edge_index, edge_weight, (source.size(0), num_targets), dtype=source.dtype)
         return source, target, graph, source is not target
 
+    @staticmethod
+    def others(graph: Adjacency, bipartite: bool) -> Adjacency:
+        """The graph without each node's edge to itself, which a bipartite graph cannot have."""
+        return graph if bipartite else graph.without_self_loops()
+
     def masked(self, edge_index: GraphLike, edge_weight: Tensor | None) -> Tensor | None:
         """An edge mask of PyG's ``Explainer`` scales the edge weights, so 0 removes an edge."""
         if not self.explain or isinstance(edge_index, Adjacency):  # masked when it was prepared

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import ops
 from ..graph import Adjacency, GraphLike, graph_pointers, prepare
 from ._layer import GraphLayer
 
@@ -34,10 +35,10 @@ class GraphStep(GraphLayer):
         dtype: torch.dtype,
         batch: Tensor | None = None,
     ) -> Adjacency:
-        if self.explain and self.step is not None:
+        if self.explain and self.step is not None and not ops.is_relaxed():
             raise NotImplementedError(
                 f"{self.step} is not differentiable in the edges, so an edge mask cannot pass "
-                "through it. Apply it before the model, and explain the graph that it returns"
+                "through it. Explain within robustgnn.ops.relaxed(), for an approximate gradient"
             )
         graph = prepare(edge_index, self.masked(edge_index, edge_weight), num_nodes, dtype=dtype)
         return graph if self.step is None else self._run(edge_index, graph, batch)

@@ -7,9 +7,19 @@ import math
 import torch
 from torch import Tensor
 
-from ..graph import Adjacency, GraphLike, check_count, densified, inverse, prepare, sparse_rows
+from ..graph import (
+    Adjacency,
+    CSRGraph,
+    GraphLike,
+    check_count,
+    densified,
+    inverse,
+    prepare,
+    sparse_rows,
+)
 from ._fused import FusedOp
 from ._low_rank import LowRankOperator
+from ._relaxed import relaxing, tangent
 from ._top_k import top_k
 
 _CSR = "Tensor x, Tensor weight, Tensor indptr, Tensor col"
@@ -158,7 +168,18 @@ def _robust(
         kept = graph.to_csr()
     else:
         kept = graph.to_csr(k) if isinstance(graph, LowRankOperator) else top_k(graph, k, backend)
+    total, ignored = None if k is None else graph.degree(), None
+    if relaxing(kept):
+        listed = graph if isinstance(graph, CSRGraph) else kept
+        kept = kept.without_zeros()
+        ignored = _as_summed(x.detach(), listed) - _as_summed(x.detach(), kept)
+        total = None if total is None else total.detach() + tangent(kept.degree())
     out = op(x, kept.weight, kept.indptr, kept.col, float(temperature), backend=backend)
-    if k is not None:
-        out = out * (graph.degree() * inverse(kept.degree())).to(out.dtype).unsqueeze(1)
-    return out
+    if total is not None:
+        out = out * (total * inverse(kept.degree())).to(out.dtype).unsqueeze(1)
+    return out if ignored is None else out + ignored
+
+
+def _as_summed(x: Tensor, graph: CSRGraph) -> Tensor:
+    """Zeros with a weighted sum's gradient: the relaxation for edges that are absent or cut."""
+    return tangent(weighted_sum(x, graph))

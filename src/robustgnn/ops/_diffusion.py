@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 from ..graph import CSRGraph, prepare
-from ..graph.cache import under_transform
-from ._backend import choose, running
+from ._backend import choose, implementation, running
+from ._relaxed import check_differentiable, present, relaxing
 
 MAX_TERMS = 10_000
 
@@ -33,19 +36,6 @@ def diffusion_series(alpha: float, heat: float | None, dtype: torch.dtype) -> tu
     return tuple(series[needed].tolist())
 
 
-def check_constant(graph: CSRGraph, step: str) -> None:
-    if under_transform():
-        raise NotImplementedError(
-            f"{step} is not differentiable, and cannot run under torch.func or forward-mode "
-            "differentiation. Apply it beforehand, and pass its result to the layers"
-        )
-    if graph.weight.requires_grad and torch.is_grad_enabled():
-        raise NotImplementedError(
-            f"{step} is not differentiable in the edge weights, and these require a gradient. "
-            "Pass edge_weight.detach()"
-        )
-
-
 def diffuse(
     graph: CSRGraph,
     series: tuple[float, ...],
@@ -58,7 +48,7 @@ def diffuse(
 
     See :class:`robustgnn.transforms.GDC` for the arguments. The rows are not normalised.
     """
-    check_constant(graph, "Diffusion")
+    check_differentiable(graph, "Diffusion")
     count, device = graph.num_targets, graph.device
     if count == 0:
         return graph
@@ -67,6 +57,38 @@ def diffuse(
     looped = graph.plus_diagonal(graph.weight.new_ones(count))
     limit = min(k or math.inf, count)
     targets, sources, weights = running("diffusion", backend).forward(
-        looped, series, limit, float(threshold), eps
+        present(looped) if relaxing(graph) else looped, series, limit, float(threshold), eps
     )
-    return prepare(torch.stack([sources, targets]).to(device), weights.to(device), count)
+    edges, weights = torch.stack([sources, targets]).to(device), weights.to(device)
+    if not relaxing(graph):
+        return prepare(edges, weights, count)
+    # Each edge of the input is listed in the result, so that it is heard even if it is not kept.
+    edges = torch.cat([edges, torch.stack([looped.col, looped.row])], 1)
+    kept = prepare(edges, torch.cat([weights, weights.new_zeros(len(looped.col))]), count)
+    step = looped.normalized("sym")
+    length = sum(m * coefficient for m, coefficient in enumerate(series))
+    return CSRGraph(kept.pattern, _Diffused.apply(step.weight, step.pattern, kept, length))
+
+
+class _Diffused(torch.autograd.Function):
+    """The kept entries of ``S``, with ``dS = length · S dT S`` for a walk of that mean length.
+
+    That is exact for personalised PageRank with every entry kept, and takes linear time.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, _: Tensor, pattern: Any, kept: CSRGraph, length: float) -> Tensor:
+        ctx.parts = pattern, kept, length
+        return kept.weight.clone()
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        pattern, kept, length = ctx.parts
+        found = implementation("sandwich", "numba").sandwich(
+            kept.to_scipy(),
+            CSRGraph(kept.pattern, grad).to_scipy(),
+            pattern.indptr.numpy(force=True),
+            pattern.col.numpy(force=True),
+        )
+        return torch.from_numpy(found * length).to(grad), None, None, None

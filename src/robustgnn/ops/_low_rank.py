@@ -14,11 +14,10 @@ from ..graph import (
     check_count,
     compute_dtype,
     densified,
-    graph_pointers,
+    prepare,
 )
-from ._diffusion import check_constant
 from ._fused import FusedOp
-from ._svd import truncated_factors
+from ._relaxed import tangent
 from ._top_k import top_positions
 from .scatter._segments import ranges
 from .scatter.low_rank_sum import entries, tile_work
@@ -29,39 +28,9 @@ MAX_EXPLICIT_ENTRIES = 2**24
 _low_rank_sum = FusedOp(
     "low_rank_sum",
     "Tensor x, Tensor left, Tensor right, Tensor spans, bool diagonal",
-    1,
+    3,
     lambda x, *_: [x.new_empty(x.shape)],
 )
-
-
-def low_rank(
-    graph: CSRGraph, rank: int, nonnegative: bool = True, batch: Tensor | None = None
-) -> LowRankOperator:
-    """The best rank-``rank`` approximation of each graph of a batch, not normalised."""
-    check_count("rank", rank)
-    check_constant(graph, "The truncated SVD")
-    ptr, matrix = graph_pointers(batch, graph.num_targets), graph.to_scipy()
-    ids = torch.repeat_interleave(ptr.diff())
-    targets, sources = matrix.nonzero()
-    if (crossing := ids.numpy()[targets] != ids.numpy()[sources]).any():
-        edge = f"{sources[crossing][0]}>{targets[crossing][0]}"
-        raise ValueError(f"Edge {edge} joins two graphs of the batch")
-    left, right = map(torch.from_numpy, truncated_factors(matrix, rank, ids.numpy()))
-    if nonnegative:
-        # One more column lowers each entry by its own rounding error, so that the clamp turns
-        # noise into exact zeros. Otherwise normalising would turn it into edges.
-        error = 1e-12 if graph.weight.dtype == torch.float64 else 5e-7
-        left = torch.cat([left, -error * left.norm(dim=1, keepdim=True)], 1)
-        right = torch.cat([right, right.norm(dim=1, keepdim=True)], 1)
-    return LowRankOperator(
-        left=left.to(graph.weight),
-        right=right.to(graph.weight),
-        loops=graph.weight.new_zeros(len(ids)),
-        spans=torch.stack([ptr[ids], ptr[ids + 1]], 1).to(graph.device),
-        sizes=ptr.diff().tolist(),
-        nonnegative=nonnegative,
-        has_diagonal=True,
-    )
 
 
 class LowRankOperator(Adjacency):
@@ -95,6 +64,9 @@ class LowRankOperator(Adjacency):
     @property
     def device(self) -> torch.device:
         return self.left.device
+
+    def is_constant(self) -> bool:
+        return not (self.left.requires_grad or self.right.requires_grad)
 
     def to(self, target: torch.device | torch.dtype | str) -> LowRankOperator:
         if target == self.left.dtype:
@@ -183,6 +155,8 @@ class LowRankOperator(Adjacency):
         return self.derived(("to_csr", k), lambda: self._largest(k))
 
     def _largest(self, k: int | None) -> CSRGraph:
+        if not self.is_constant():
+            return self._relaxed_largest(k)
         found = []
         for start, stop in ranges(*tile_work(self.spans)):
             tile, columns = entries(
@@ -198,6 +172,20 @@ class LowRankOperator(Adjacency):
             found.append((start + kept // width, columns.start + kept % width, values[kept]))
         row, col, weight = map(torch.cat, zip(*found, strict=True))
         return CSRGraph(Pattern(row, col, self.num_targets, self.num_sources), weight)
+
+    def _relaxed_largest(self, k: int | None) -> CSRGraph:
+        """With as many random entries of weight 0 again, to give absent edges a gradient."""
+        fixed = {name: getattr(self, name).detach() for name in ("left", "right", "loops")}
+        edges, weight = self._with(**fixed)._largest(k).to_edges()
+        first, end = self.spans[edges[1]].unbind(1)
+        extra = torch.stack([first + torch.randint_like(first, 2**62) % (end - first), edges[1]])
+        weight = torch.cat([weight, torch.zeros_like(weight)])
+        kept = prepare(torch.cat([edges, extra], 1), weight, self.num_targets)
+        product = (self.left.index_select(0, kept.row) * self.right.index_select(0, kept.col)).sum(
+            1
+        )
+        value = torch.where(kept.row == kept.col, self.diagonal()[kept.row], product.relu())
+        return CSRGraph(kept.pattern, kept.weight + tangent(value))
 
     def to_edges(self, k: int | None = 64) -> tuple[Tensor, Tensor]:
         """``edge_index`` and ``edge_weight`` of each target's ``k`` largest positive entries.

@@ -1,6 +1,6 @@
 """Training for node classification."""
 
 from ._fit import FitResult, fit
-from ._task import NodeTask, kept_modes
+from ._task import NodeTask, classes, kept_modes, labelled
 
-__all__ = ["FitResult", "NodeTask", "fit", "kept_modes"]
+__all__ = ["FitResult", "NodeTask", "classes", "fit", "kept_modes", "labelled"]

@@ -8,8 +8,8 @@ import torch
 from torch.nn import Module
 from torch.nn.functional import cross_entropy
 from torch_geometric.data import Data, HeteroData
-from tqdm import trange
 
+from .._progress import bar
 from .._random import seeded
 from ..graph import check_count
 from ._task import NodeTask, kept_modes
@@ -66,7 +66,6 @@ def fit(
     (train, train_y), (val, val_y) = task.labelled("train_mask"), task.labelled("val_mask")
     losses: list[float] = []
     accuracies: list[float] = []
-    hidden = None if progress is None else not progress
     with seeded(seed, train.device), kept_modes(model), torch.enable_grad():
         with torch.no_grad():  # also gives lazy layers their weights
             model.eval()
@@ -88,7 +87,7 @@ def fit(
         step = getattr(model, "training_step", default_step)
         best, best_epoch, state = (-1.0, 0.0), 0, copy.deepcopy(model.state_dict())
         try:
-            for epoch in trange(epochs, desc="Training", leave=False, disable=hidden):
+            for epoch in bar(range(epochs), "Training", progress):
                 model.train()
                 losses.append(torch.as_tensor(step(data, optimizer)).item())
                 if not math.isfinite(losses[-1]):

@@ -25,6 +25,39 @@ def kept_modes(model: Module) -> Iterator[None]:
             module.training = training
 
 
+def _attribute(store: Any, key: str) -> Tensor:
+    if key not in store:
+        raise ValueError(f"Expected the data to have '{key}', got {list(store.keys())}")
+    return store[key]
+
+
+def classes(store: Any) -> Tensor:
+    """Each node's class; a negative one is unknown."""
+    y = _attribute(store, "y")
+    if y.is_floating_point() or y.numel() != len(y):
+        raise ValueError(
+            f"Expected 'y' as one integer class for each node, got {y.dtype} of shape "
+            f"{list(y.shape)}"
+        )
+    return y.flatten().long()
+
+
+def labelled(store: Any, mask_name: str) -> tuple[Tensor, Tensor]:
+    """The ids and labels of the nodes under a mask."""
+    y, mask = classes(store), _attribute(store, mask_name)
+    if mask.dtype != torch.bool or mask.shape != y.shape:
+        raise ValueError(
+            f"Expected '{mask_name}' as a boolean mask of shape [{len(y)}], got {mask.dtype} "
+            f"of shape {list(mask.shape)}"
+        )
+    nodes = mask.nonzero().flatten()
+    if len(nodes) == 0:
+        raise ValueError(f"'{mask_name}' selects no node")
+    if (lowest := int(y[nodes].min())) < 0:
+        raise ValueError(f"'{mask_name}' selects a node with the label {lowest}")
+    return nodes, y[nodes]
+
+
 class NodeTask:
     """Classifying the labelled nodes of a ``Data`` or ``HeteroData`` with one model."""
 
@@ -55,29 +88,7 @@ class NodeTask:
 
     def labelled(self, mask_name: str) -> tuple[Tensor, Tensor]:
         """The ids and labels of the nodes under a mask."""
-        for key in ("y", mask_name):
-            if key not in self.store:
-                raise ValueError(
-                    f"Expected the data to have '{key}', got {list(self.store.keys())}"
-                )
-        mask, y = self.store[mask_name], self.store.y
-        if mask.dtype != torch.bool or mask.shape != y.shape[:1]:
-            raise ValueError(
-                f"Expected '{mask_name}' as a boolean mask of shape [{len(y)}], got {mask.dtype} "
-                f"of shape {list(mask.shape)}"
-            )
-        if y.is_floating_point() or y.numel() != len(y):
-            raise ValueError(
-                f"Expected 'y' as one integer class for each node, got {y.dtype} of shape "
-                f"{list(y.shape)}"
-            )
-        nodes = mask.nonzero().flatten()
-        if len(nodes) == 0:
-            raise ValueError(f"'{mask_name}' selects no node")
-        labels = y[nodes].flatten().long()
-        if labels.min() < 0:
-            raise ValueError(f"'{mask_name}' selects a node with the label {int(labels.min())}")
-        return nodes, labels
+        return labelled(self.store, mask_name)
 
     def accuracy(self, mask_name: str = "test_mask") -> float:
         """In eval mode, on the nodes under a mask."""

@@ -7,9 +7,7 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.transforms import BaseTransform
 
 from .. import ops
-from ..graph import CSRGraph, check_count, prepare
-
-_LABELS = {"y", "edge_label", "edge_label_index"}  # kept even if there are as many as edges
+from ..graph import CSRGraph, check_count, prepare, stored_edges, without_edges
 
 
 class GDC(BaseTransform):
@@ -62,11 +60,9 @@ class GDC(BaseTransform):
         if not isinstance(data, Data):
             raise TypeError(f"Expected a homogeneous 'Data' object, got {type(data).__name__}")
         count, x = data.num_nodes, data.x
-        edges = data.edge_index if "edge_index" in data else data.get("adj_t")
         dtype = x.dtype if isinstance(x, Tensor) and x.is_floating_point() else None
-        result = self.transform(prepare(edges, data.edge_weight, count, dtype=dtype))
-        for key in {*data.edge_attrs(), "edge_attr", "adj_t"} - _LABELS:
-            del data[key]
+        result = self.transform(prepare(stored_edges(data), data.edge_weight, count, dtype=dtype))
+        data = without_edges(data)
         data.edge_index, data.edge_weight = result.to_edges()
         if isinstance(data, Batch) and hasattr(data, "_slice_dict"):
             # A batch remembers where each graph's edges are, in order to be taken apart again.

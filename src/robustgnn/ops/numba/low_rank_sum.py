@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from ..scatter.low_rank_sum import entries
 from ._lanes import column, fma, load, store, where, zeros
 from ._launch import Array, array, in_parallel, kernel, running_total, unpadded
 
@@ -84,4 +86,14 @@ def backward(
     spans: Tensor,
     diagonal: bool,
 ) -> list[Tensor]:
-    return forward(grad, right, left, spans, diagonal)
+    (grad_x,) = forward(grad, right, left, spans, diagonal) if needs[0] else [x]
+    if not (needs[1] or needs[2]):
+        return [grad_x, left, right]
+    grad_left, grad_right = torch.zeros_like(left), torch.zeros_like(right)
+    for start in range(0, len(x), _BAND):
+        band = slice(start, min(start + _BAND, len(x)))
+        tile, columns = entries(left, right, spans, diagonal, band.start, band.stop)
+        tile = torch.ops.aten.threshold_backward(grad[band] @ x[columns].t(), tile, 0)
+        grad_left[band] = tile @ right[columns]
+        grad_right[columns].addmm_(tile.t(), left[band])
+    return [grad_x, grad_left, grad_right]

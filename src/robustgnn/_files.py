@@ -1,0 +1,78 @@
+"""What users store: versioned ``.npz`` archives with a JSON header, and no pickle."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import uuid
+import zipfile
+import zlib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+T = TypeVar("T")
+FilePath = str | os.PathLike[str]
+
+
+def fingerprint(*parts: object) -> str:
+    """A SHA-256 of tensors' contents and of plain values, the same on every device."""
+    digest = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, Tensor) and part.layout != torch.strided:
+            sparse = part.to_sparse_coo().coalesce()
+            part = fingerprint(list(part.shape), sparse.indices(), sparse.values())
+        if isinstance(part, Tensor):
+            digest.update(f"{part.dtype}{list(part.shape)}".encode())
+            digest.update(part.detach().cpu().flatten().contiguous().view(torch.uint8).numpy().data)
+        else:
+            digest.update(f"{part!r};".encode())
+    return digest.hexdigest()
+
+
+def save_archive(
+    path: FilePath, kind: str, version: int, header: Mapping[str, Any], **tensors: Tensor
+) -> None:
+    """Writes the whole file or, after a failure or a kill, leaves the old one as it was."""
+    path = Path(path).resolve()
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {path}: there is no folder {path.parent}")
+    arrays: dict[str, Any] = {name: t.numpy(force=True) for name, t in tensors.items()}
+    text = json.dumps({"format": f"robustgnn {kind}", "version": version, **header})
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("xb") as file:
+            np.savez_compressed(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def load_archive(path: FilePath, kind: str, version: int, build: Callable[..., T]) -> T:
+    """Calls ``build`` with the header's fields and the tensors, by keyword."""
+    with open(path, "rb") as file:
+        try:
+            if not zipfile.is_zipfile(file):
+                raise ValueError("it is not an .npz archive, or it is cut short")
+            file.seek(0)
+            with np.load(file, allow_pickle=False) as archive:
+                arrays = dict(archive)
+            header = json.loads(arrays.pop("header").tobytes()) if "header" in arrays else {}
+            found, written = header.pop("format", "something else"), header.pop("version", None)
+            if found != f"robustgnn {kind}":
+                raise ValueError(f"it holds {found}")
+            if written != version:
+                raise ValueError(
+                    f"it has format version {written}, and this release reads {version}. "
+                    "Upgrade robustgnn"
+                )
+            return build(**header, **{k: torch.from_numpy(a) for k, a in arrays.items()})
+        except (ValueError, TypeError, AttributeError, zipfile.BadZipFile, zlib.error) as error:
+            raise ValueError(f"Cannot read {path} as a {kind}: {error}") from error

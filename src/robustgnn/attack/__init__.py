@@ -1,0 +1,22 @@
+"""Attacks on a graph's edges."""
+
+from ._adaptive import AdaptiveAttack
+from ._base import Attack
+from ._metattack import Metattack
+from ._nettack import Nettack
+from ._perturbation import Perturbation
+from ._prbcd import PRBCD
+from ._random import DICE, RandomFlips
+from ._targets import select_targets
+
+__all__ = [
+    "DICE",
+    "PRBCD",
+    "AdaptiveAttack",
+    "Attack",
+    "Metattack",
+    "Nettack",
+    "Perturbation",
+    "RandomFlips",
+    "select_targets",
+]

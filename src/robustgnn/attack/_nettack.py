@@ -1,0 +1,149 @@
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..graph import check_count
+from ._base import Attack, Finder, Found, Goal, Setting
+from ._degree_test import EXHAUSTED, Array, DegreeTest, check_cutoff
+from ._surrogate import Surrogate, looped
+
+
+@dataclass(frozen=True, kw_only=True)
+class Nettack(Attack):
+    """The targeted attack of Zügner et al. (KDD 2018), on the graph's structure.
+
+    It trains a linearised GCN once, and then, for each target, keeps making the flip that most
+    lowers the margin of the target's true class under that surrogate. It isolates no node.
+
+    Args:
+        influencers: 0 flips the target's own pairs. Otherwise it leaves those alone, and flips
+            the pairs of this many neighbours: those whose loss would cost the target the most.
+        degree_cutoff: For the test that the degree distribution looks unchanged; None skips it.
+    """
+
+    influencers: int = 0
+    degree_cutoff: float | None = 0.004
+
+    scopes = ("targeted",)
+    takes_directed = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count("influencers", self.influencers, 0)
+        check_cutoff(self.degree_cutoff)
+
+    def prepare(self, setting: Setting) -> Finder:
+        projected = Surrogate(setting.data, setting.graph).projected.double().numpy()
+        clean = looped(setting.graph, torch.float64).to_scipy()
+        test = DegreeTest(np.diff(clean.indptr) - 1, self.degree_cutoff)
+
+        def find(goal: Goal) -> Found:
+            (target,), (label,) = (t.tolist() for t in goal.nodes(setting.data, ""))
+            if label >= projected.shape[1]:
+                raise ValueError(f"Target {target} has class {label}, which no training node has")
+            flips = self._greedy(FlipScores(clean, projected, target, label), test, goal.budget)
+            pairs = torch.tensor(flips, dtype=torch.long).view(-1, 2).t()
+            return Found(setting.graph.ids(pairs), notes=[EXHAUSTED] * (len(flips) < goal.budget))
+
+        return find
+
+    def _greedy(self, scores: FlipScores, test: DegreeTest, budget: int) -> list[tuple[int, int]]:
+        target, ends = scores.target, [scores.target]
+        if self.influencers:
+            others = np.setdiff1d(scores.around(target), target)
+            ends = others[scores.margins(target)[others].argsort()][: self.influencers].tolist()
+        for _ in range(budget):
+            best, degree = (np.inf, 0, 0), scores.size - 1
+            totals, levels = test.totals(degree), np.arange(degree.max() + 1)
+            for a in ends:
+                near = scores.around(a)
+                allowed = test.allows(totals, degree[a, None], levels, 1)[degree]
+                allowed[near] = test.allows(totals, degree[a, None], degree[near], -1)
+                allowed[[a, target, *scores.partners(a)]] = False
+                margins = np.where(allowed, scores.margins(a), np.inf)
+                b = int(margins.argmin())
+                best = min(best, (margins[b], a, b))
+            if best[0] == np.inf:
+                break
+            scores.flip(*best[1:])
+        return scores.flips
+
+
+class FlipScores:
+    """The surrogate's margin at one target after each possible flip, in closed form.
+
+    With ``s = (degree + 1)^-1/2`` and neighbourhoods that include the node, the target's logits
+    are ``s_v Σ_{k ∈ N(v)} s_k² Y_k``, where ``Y_k = Σ_{j ∈ N(k)} s_j H_j`` and ``H = X W``. A flip
+    of ``(a, b)`` changes ``s`` at those two nodes only, so it adds multiples of ``H`` and ``Y``
+    at ``a`` and ``b``.
+    """
+
+    def __init__(self, clean: Any, projected: Array, target: int, label: int) -> None:
+        self.clean, self.projected, self.target, self.label = clean, projected, target, label
+        self.size = np.diff(clean.indptr).astype(np.int64)
+        self.flips: list[tuple[int, int]] = []
+        self._signs: list[int] = []
+        self._update()
+
+    def partners(self, node: int) -> list[int]:
+        """The nodes whose pair with this one has been flipped."""
+        return [a + b - node for a, b in self.flips if node in (a, b)]
+
+    def around(self, node: int) -> Array:
+        """The node and its neighbours."""
+        clean = self.clean.indices[self.clean.indptr[node] : self.clean.indptr[node + 1]]
+        return np.setxor1d(clean, np.array(self.partners(node), int), assume_unique=True)
+
+    def flip(self, a: int, b: int) -> None:
+        self._signs.append(-1 if b in self.around(a) else 1)
+        self.flips.append((a, b))
+        self.size[[a, b]] += self._signs[-1]
+        self._update()
+
+    def _spread(self, values: Array) -> Array:
+        out = self.clean @ values
+        for (a, b), sign in zip(self.flips, self._signs, strict=True):
+            out[a] += sign * values[b]
+            out[b] += sign * values[a]
+        return out
+
+    def _indicator(self, node: int) -> Array:
+        member = np.zeros(len(self.size))
+        member[self.around(node)] = 1
+        return member
+
+    def _update(self) -> None:
+        self._scale = self.size**-0.5
+        sums = self._spread(self.projected * self._scale[:, None])
+        self._h, self._y = np.ascontiguousarray(self.projected.T), np.ascontiguousarray(sums.T)
+        self._member = self._indicator(self.target)
+        self._share = self._member / self.size  # of Y_k in the target's sum
+        self._paths = self._spread(self._share)  # of s_j H_j
+        self._total = np.einsum("ck,k->c", self._y, self._share)
+
+    def margins(self, a: int) -> Array:
+        """For every ``b`` but ``a`` and a target that is not ``a``, after a flip of ``(a, b)``."""
+        h, y, share, paths, scale = self._h, self._y, self._share, self._paths, self._scale
+        edge = self._indicator(a)
+        sign = 1 - 2 * edge
+        size_a, size_b = np.maximum(self.size[a] + sign, 1), np.maximum(self.size + sign, 1)
+        scale_a, scale_b = 1 / np.sqrt(size_a), 1 / np.sqrt(size_b)
+        direct = a == self.target
+        share_a, share_b = self._member[a] / size_a, (1 - edge if direct else self._member) / size_b
+        more_a, more_b = share_a - share[a], share_b - share
+        paths_a = paths[a] + more_a + edge * more_b + sign * share_b
+        paths_b = paths + more_b + edge * more_a + sign * share_a
+        # Y_a and Y_b below are the old sums, whose terms in H_a and H_b are counted again here.
+        again_a, again_b = paths_a - sign * share_b, paths_b - sign * share_a
+        logits = y * more_b
+        logits += h * (paths_b * scale_b - again_b * scale)
+        logits += np.outer(y[:, a], more_a)
+        logits += np.outer(h[:, a], paths_a * scale_a - again_a * scale[a])
+        logits += self._total[:, None]
+        own = logits[self.label].copy()
+        logits[self.label] = -np.inf
+        return (own - logits.max(0)) * (scale_a if direct else scale[self.target])

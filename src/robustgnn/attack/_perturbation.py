@@ -1,0 +1,129 @@
+from __future__ import annotations
+
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from .._files import FilePath, fingerprint, load_archive, save_archive
+from ..graph import SimpleGraph, check_edge_index, check_ids
+
+_VERSION = 1
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Perturbation:
+    """Edge changes to one graph. Its length is the number of flips.
+
+    Attributes:
+        added: ``[2, n]``. An undirected edge stands once, with its lower node first.
+        removed: Likewise.
+        directed: Whether each edge flips alone, or together with its reverse.
+        graph: The fingerprint of the graph that it changes.
+        split: The fingerprint of that graph's train, validation and test masks, if it had any.
+        attack: The name of the attack that made it.
+        target: The node that it aims at, if it is targeted.
+        winner: For :class:`AdaptiveAttack`, which of its attacks did the most harm.
+        scores: For :class:`AdaptiveAttack`, the model's accuracy after each of its attacks.
+        notes: What the attack warned of.
+    """
+
+    added: Tensor
+    removed: Tensor
+    directed: bool
+    graph: str
+    split: str | None
+    attack: str | None = None
+    target: int | None = None
+    winner: str | None = None
+    scores: dict[str, float] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        check_edge_index(self.added)
+        check_edge_index(self.removed)
+
+    @classmethod
+    def of(cls, data: Data, graph: SimpleGraph, ids: Tensor, **details: Any) -> Perturbation:
+        """The flips of these distinct pair ids, in ``data``'s graph."""
+        ids = ids.to(graph.edges.device).sort().values
+        present = graph.has(ids)
+        changes = graph.pairs(ids[~present]), graph.pairs(ids[present])
+        return cls(*changes, graph.directed, graph.fingerprint, _split(data), **details)
+
+    @classmethod
+    def between(cls, clean: Data, attacked: Data, target: int | None = None) -> Perturbation:
+        """The flips that turn one graph into another, such as a published attacked graph."""
+        before, after = SimpleGraph.of(clean), SimpleGraph.of(attacked)
+        if before.num_nodes != after.num_nodes:
+            raise ValueError(f"The graphs have {before.num_nodes} and {after.num_nodes} nodes")
+        if before.directed != after.directed:
+            before, after = SimpleGraph.of(clean, True), SimpleGraph.of(attacked, True)
+        return cls.of(clean, before, before.flipped(after.edges).edges, target=target)
+
+    def __len__(self) -> int:
+        return self.added.size(1) + self.removed.size(1)
+
+    def __eq__(self, other: object) -> bool:
+        """Whether both make the same changes to the same graph."""
+        return (
+            isinstance(other, Perturbation)
+            and self.graph == other.graph
+            and torch.equal(self.added.cpu(), other.added.cpu())
+            and torch.equal(self.removed.cpu(), other.removed.cpu())
+        )
+
+    def read(self, data: Data, check_split: bool = True) -> tuple[SimpleGraph, Tensor]:
+        """``data``'s graph and the ids of the flipped pairs, once it is sure that they belong."""
+        graph = SimpleGraph.of(data, self.directed or None)
+        if graph.fingerprint != self.graph:
+            raise ValueError(
+                "This perturbation was made for another graph: the fingerprints of the edges "
+                "differ. Apply it to the clean graph that was attacked, in the same node order"
+            )
+        if check_split and self.split and _split(data) not in (None, self.split):
+            raise ValueError(
+                "This perturbation was aimed at another split: the fingerprints of the train, "
+                "validation and test masks differ, so a score would overstate robustness. Use the "
+                "masks that were attacked, or pass check_split=False"
+            )
+        pairs = torch.cat([self.added, self.removed], 1).to(graph.edges)
+        check_ids(pairs, graph.num_nodes, "flipped")
+        ids = graph.ids(pairs)
+        present = torch.arange(len(ids), device=ids.device) >= self.added.size(1)
+        distinct = len(ids.unique()) == len(ids) and (pairs[0] != pairs[1]).all()
+        if not distinct or not torch.equal(graph.has(ids), present):
+            raise ValueError(
+                "Expected distinct pairs of distinct nodes: absent ones in 'added', and edges in "
+                "'removed'"
+            )
+        return graph, ids
+
+    def apply(self, data: Data, *, check_split: bool = True) -> Data:
+        """A shallow copy of ``data`` with the edges changed. Repeated edges are merged, and
+        per-edge attributes are left out, since an added edge has none."""
+        graph, ids = self.read(data, check_split)
+        return graph.flipped(ids).written_to(data)
+
+    def save(self, path: FilePath) -> None:
+        """Writes an ``.npz`` archive, atomically, under exactly this name."""
+        header = {f.name: getattr(self, f.name) for f in fields(self)[2:]}
+        save_archive(path, "perturbation", _VERSION, header, added=self.added, removed=self.removed)
+
+    @classmethod
+    def load(cls, path: FilePath) -> Perturbation:
+        """Reads what :meth:`save` wrote, onto the CPU. Nothing is unpickled."""
+        return load_archive(path, "perturbation", _VERSION, cls)
+
+    def __repr__(self) -> str:
+        shown = {"added": self.added.size(1), "removed": self.removed.size(1)}
+        shown |= {key: getattr(self, key) for key in ("attack", "target", "winner")}
+        listed = ", ".join(f"{key}={value!r}" for key, value in shown.items() if value is not None)
+        return f"Perturbation({listed})"
+
+
+def _split(data: Data) -> str | None:
+    masks = [data.get(f"{part}_mask") for part in ("train", "val", "test")]
+    return None if all(mask is None for mask in masks) else fingerprint(*masks)

@@ -1,0 +1,81 @@
+"""The linearised GCN, ``softmax(Â² X W₁ W₂)``, that Nettack and Metattack attack."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+from torch_geometric.data import Data
+
+from .. import ops
+from ..graph import CSRGraph, SimpleGraph, compute_dtype, prepare, sparse_rows
+from ..models import sparsified
+from ..training import labelled
+
+HIDDEN, STEPS, RATE, MOMENTUM = 16, 100, 0.1, 0.9
+_SQUARED_LENGTH = 4.0
+"""Rows of Â² X are scaled to this mean, about Cora's, so that one rate suits all features."""
+
+
+def looped(graph: SimpleGraph, dtype: torch.dtype) -> CSRGraph:
+    """``A + I``, on the CPU."""
+    edges = prepare(graph.listed(graph.edges).cpu(), None, graph.num_nodes, dtype=dtype)
+    return edges.with_self_loops()
+
+
+class Surrogate:
+    """It lives on the CPU, and reads the training labels only."""
+
+    def __init__(self, data: Data, graph: SimpleGraph) -> None:
+        ops.check_features(data.x)
+        self.dtype = compute_dtype(data.x.dtype)
+        self.train, self.labels = (t.cpu() for t in labelled(data, "train_mask"))
+        self.num_classes = max(int(self.labels.max()) + 1, 2)
+        self.x = sparsified(data.x.detach().to("cpu", self.dtype))
+        dense = self.x.layout == torch.strided
+        self._matrix = self.x.numpy() if dense else sparse_rows(self.x).to_scipy()
+        clean, self.scale = looped(graph, self.dtype).normalized("sym"), 1.0
+        z = self.inputs(clean)
+        length = float(z.double().square().sum(1).mean())
+        if not 0 < length < torch.inf:
+            raise ValueError("Expected finite features, not all 0 around the training nodes")
+        self.scale = (_SQUARED_LENGTH / length) ** 0.5
+        self.projected = self.project(self.trained(z * self.scale, *self.initial()))
+        """``X W₁ W₂`` after training on the clean graph."""
+        self.logits = ops.weighted_sum(ops.weighted_sum(self.projected, clean), clean)
+
+    def inputs(self, normalized: CSRGraph) -> Tensor:
+        """``Z``, the training nodes' rows of ``Â² X``: all that training sees of the graph."""
+        matrix = normalized.to_scipy()
+        z: Any = matrix[self.train.numpy()] @ (matrix @ self._matrix)
+        z = z.toarray() if hasattr(z, "toarray") else z
+        return torch.from_numpy(z * self.scale).to(self.dtype)
+
+    def project(self, weight: Tensor) -> Tensor:
+        """``X @ weight``."""
+        return ops.linear(self.x, weight.t() * self.scale)
+
+    def initial(self) -> tuple[Tensor, Tensor]:
+        first = torch.empty(self.x.size(1), HIDDEN, dtype=self.dtype)
+        second = torch.empty(HIDDEN, self.num_classes, dtype=self.dtype)
+        return torch.nn.init.xavier_uniform_(first), torch.nn.init.xavier_uniform_(second)
+
+    def trained(self, z: Tensor, first: Tensor, second: Tensor) -> Tensor:
+        """``W₁ W₂`` after gradient descent with momentum; differentiable in ``z``.
+
+        Every step adds a multiple of ``Zᵀ`` to ``W₁``, so it is kept as ``W₁⁰ + Zᵀ B``.
+        """
+        start, rate = z @ first, RATE / len(z)
+        gram = z @ z.t() if len(z) < 2 * z.size(1) else None
+        wanted = one_hot(self.labels, self.num_classes).to(z).t()
+        dual = dual_speed = torch.zeros_like(start)
+        speed = torch.zeros_like(second)
+        for _ in range(STEPS):
+            hidden = start.addmm(z, z.t() @ dual) if gram is None else start.addmm(gram, dual)
+            error = (second.t() @ hidden.t()).softmax(0) - wanted
+            dual_speed = dual_speed.addmm(error.t(), second.t(), beta=MOMENTUM)
+            speed = speed.addmm(hidden.t(), error.t(), beta=MOMENTUM)
+            dual, second = dual.sub(dual_speed, alpha=rate), second.sub(speed, alpha=rate)
+        return first.addmm(z.t(), dual) @ second

@@ -1,0 +1,144 @@
+"""The raw, unweighted graph that attacks and certificates work on."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+from torch_geometric.typing import SparseTensor
+
+from .._files import fingerprint
+from ._input import prepare
+
+_LABELS = {"y", "edge_label", "edge_label_index"}  # kept even if there are as many as edges
+
+
+def without_edges(data: Data) -> Data:
+    """A shallow copy without the edges, or anything that is stored for each of them."""
+    result = copy.copy(data)
+    for key in {*data.edge_attrs(), "edge_attr", "adj_t"} - _LABELS:
+        del result[key]
+    return result
+
+
+def stored_edges(data: Data) -> Any:
+    """``edge_index``, or else ``adj_t``."""
+    return data.edge_index if "edge_index" in data else data.get("adj_t")
+
+
+@dataclass(frozen=True, eq=False)
+class SimpleGraph:
+    """A set of node pairs, each known by an id below :attr:`num_pairs`.
+
+    An undirected pair ``i < j`` has the id ``j (j − 1) / 2 + i``. Directed pairs are counted by
+    target, then source. A self-loop is no pair: it is kept, and never flipped.
+    """
+
+    num_nodes: int
+    directed: bool
+    edges: Tensor
+    """The ascending ids of the pairs that are edges."""
+    loops: Tensor
+    """The nodes with a self-loop."""
+
+    @classmethod
+    def of(cls, data: Data, directed: bool | None = None) -> SimpleGraph:
+        """Repeats count once. By default it is directed if an edge lacks its reverse."""
+        if not isinstance(data, Data):
+            raise TypeError(f"Expected a homogeneous 'Data' object, got {type(data).__name__}")
+        if data.batch is not None and data.batch.any():
+            raise ValueError("Expected one graph, got a batch. Take its graphs one at a time")
+        stored = stored_edges(data)
+        graph = prepare(stored, None, data.num_nodes).to_csr()
+        weight = graph.weight if "edge_index" not in data else data.edge_weight
+        if weight is not None and (weight != 1).any():
+            raise ValueError(
+                "Attacks and certificates work on the raw, unweighted graph, but this one has "
+                "edge weights. If they come from a defence such as GDC, pass the graph from before "
+                "it, and put the step in the model with robustgnn.nn.Preprocessed"
+            )
+        row, col, count = graph.row, graph.col, graph.num_targets
+        one_way = ~torch.isin(col * count + row, row * count + col, assume_unique=True)
+        if directed is False and one_way.any():
+            edge = f"{int(col[one_way][0])}>{int(row[one_way][0])}"
+            raise ValueError(f"Expected an undirected graph, but edge {edge} has no reverse")
+        empty = cls(count, bool(directed or one_way.any()), row[:0], row[row == col])
+        kept = col != row if empty.directed else col < row
+        return replace(empty, edges=empty.ids(torch.stack([col[kept], row[kept]])))
+
+    @property
+    def num_pairs(self) -> int:
+        return self.num_nodes * (self.num_nodes - 1) // (1 if self.directed else 2)
+
+    def ids(self, pairs: Tensor) -> Tensor:
+        """The ids of ``[2, n]`` pairs of distinct nodes."""
+        source, target = pairs
+        if self.directed:
+            return target * (self.num_nodes - 1) + source - (source > target).long()
+        high = torch.maximum(source, target)
+        return (high * (high - 1) >> 1) + torch.minimum(source, target)
+
+    def pairs(self, ids: Tensor) -> Tensor:
+        """The ``[2, n]`` pairs with these ids; an undirected one has its lower node first."""
+        if self.directed:
+            target = ids // max(self.num_nodes - 1, 1)
+            source = ids - target * (self.num_nodes - 1)
+            return torch.stack([source + (source >= target), target])
+        # The root is the higher node or the one before it: integers settle which.
+        high = (ids.double() * 2).sqrt().long()
+        high += high * (high + 1) >> 1 <= ids
+        return torch.stack([ids - (high * (high - 1) >> 1), high])
+
+    def has(self, ids: Tensor) -> Tensor:
+        """Which of these pairs are edges."""
+        if len(self.edges) == 0:
+            return torch.zeros_like(ids, dtype=torch.bool)
+        return self.edges[torch.searchsorted(self.edges[:-1], ids)] == ids
+
+    def flipped(self, ids: Tensor) -> SimpleGraph:
+        """The graph with these distinct pairs added or removed."""
+        merged, counts = torch.cat([self.edges, ids]).unique(return_counts=True)
+        return replace(self, edges=merged[counts == 1])
+
+    def listed(self, ids: Tensor) -> Tensor:
+        """The ``edge_index`` of these pairs, then of their reverses, then of the self-loops."""
+        pairs = self.pairs(ids)
+        reverses = pairs[:, :0] if self.directed else pairs.flip(0)
+        return torch.cat([pairs, reverses, self.loops.expand(2, -1)], 1)
+
+    @cached_property
+    def edge_index(self) -> Tensor:
+        """Sorted by target, as aggregators that use ``ptr`` or an LSTM need."""
+        listed = self.listed(self.edges)
+        return listed[:, (listed[1] * self.num_nodes + listed[0]).argsort()]
+
+    @cached_property
+    def degree(self) -> Tensor:
+        """The number of edges that each node receives, without its self-loop."""
+        pairs = self.pairs(self.edges)
+        return torch.bincount(pairs[1] if self.directed else pairs.flatten(), None, self.num_nodes)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(self.num_nodes, self.directed, self.edges, self.loops)
+
+    def written_to(self, data: Data) -> Data:
+        """A shallow copy of ``data`` with this graph, in the format that it had."""
+        result, stored = without_edges(data), data.get("adj_t")
+        result.num_nodes = size = self.num_nodes
+        if "num_nodes" not in data and "x" in data:
+            del result.num_nodes
+        if "edge_index" in data:
+            result.edge_index = self.edge_index.to(data.edge_index.dtype, copy=True)
+        if isinstance(stored, SparseTensor):
+            result.adj_t = SparseTensor.from_edge_index(self.edge_index.flip(0), None, (size, size))
+        elif stored is not None:
+            ones = self.edge_index.new_ones(self.edge_index.size(1), dtype=stored.dtype)
+            matrix = torch.sparse_coo_tensor(self.edge_index.flip(0), ones, (size, size))
+            result.adj_t = matrix.coalesce().to_sparse(layout=stored.layout)
+        return result

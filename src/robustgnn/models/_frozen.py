@@ -1,0 +1,74 @@
+"""A trained model as a function of the graph alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+from torch_geometric.data import Data
+
+from ..graph import GraphLike
+from ..training import kept_modes
+from ._base import NodeClassifier
+
+
+class FrozenModel:
+    """Made by :func:`frozen`. For a library model, ``encode`` runs once."""
+
+    def __init__(self, model: Module, x: Tensor, num_nodes: int) -> None:
+        self.model, self.x, self.num_nodes = model, x, num_nodes
+        self.encoded: Tensor | None = None
+        if isinstance(model, NodeClassifier) and type(model).forward is NodeClassifier.forward:
+            with torch.no_grad():
+                self.encoded = model.encode(x)
+
+    def __call__(self, edge_index: GraphLike, **kwargs: Any) -> Tensor:
+        """The logits on this graph."""
+        if self.encoded is None:
+            out = self.model(self.x, edge_index, **kwargs)
+        else:
+            out = self.model.decode(self.encoded, edge_index, **kwargs)  # type: ignore[operator]
+        shape = list(out.shape) if isinstance(out, Tensor) else type(out).__name__
+        if not isinstance(out, Tensor) or out.dim() != 2 or len(out) != self.num_nodes:
+            raise ValueError(
+                f"Expected logits of shape [{self.num_nodes}, classes] from the model, got {shape}"
+            )
+        if out.size(1) < 2:
+            raise ValueError(
+                f"Expected one logit for each of at least two classes, got shape {shape}. For a "
+                "single logit z, return torch.cat([-z, z], 1) / 2"
+            )
+        if out.detach().sum().isnan():
+            raise FloatingPointError("The model returned NaN, which is no prediction")
+        return out
+
+
+@contextmanager
+def replaced(owner: object, **values: Any) -> Iterator[None]:
+    """Sets attributes for a block."""
+    before = {name: getattr(owner, name) for name in values}
+    try:
+        for name, value in values.items():
+            setattr(owner, name, value)
+        yield
+    finally:
+        for name, value in before.items():
+            setattr(owner, name, value)
+
+
+@contextmanager
+def frozen(model: Module, data: Data) -> Iterator[FrozenModel]:
+    """The model in eval mode, with layers such as ``GCNConv(cached=True)`` made to read the graph
+    that they are given. It is left as it was found."""
+    if not isinstance(model, Module):
+        raise TypeError(f"Expected 'model' to be a torch.nn.Module, got {type(model).__name__}")
+    with kept_modes(model), ExitStack() as stack:
+        for module in model.modules():
+            if "cached" in vars(module):
+                caches = dict.fromkeys(key for key in vars(module) if key.startswith("_cached_"))
+                stack.enter_context(replaced(module, cached=False, **caches))
+        yield FrozenModel(model.eval(), data.x, data.num_nodes)

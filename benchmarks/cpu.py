@@ -2,22 +2,16 @@
 
 from __future__ import annotations
 
-import argparse
-import os
-import subprocess
-import sys
 import tempfile
-import warnings
-from collections.abc import Iterator
 from functools import partial, reduce
 from typing import Any
 
 import peers
 import torch
 from graphs import pubmed
-from harness import Job, compare, megabytes, ms, table, timed, training_step, versus
+from harness import Job, compare, megabytes, ms, timed, training_step, versus
+from sections import Graphs, Rows, in_fresh_process, main
 from torch_geometric import transforms
-from torch_geometric.data import Data
 from torch_geometric.nn import HANConv, SAGEConv
 from torch_geometric.utils import to_torch_csr_tensor
 
@@ -25,8 +19,6 @@ import robustgnn
 from robustgnn import nn, ops
 from robustgnn.graph import prepare
 
-Rows = Iterator[list[Any]]
-Graphs = dict[str, Data]
 WIDTHS = (16, 64, 256)
 
 
@@ -216,7 +208,7 @@ def metapath_rows(_: Graphs) -> Rows:
     )
     ours, whole = (
         m["ours"],
-        in_fresh_process("job = cpu.purifier()[2]; job(); job(); print(cpu.megabytes())"),
+        in_fresh_process("cpu", "job = cpu.purifier()[2]; job(); job(); print(cpu.megabytes())"),
     )
     yield [
         ms(ours.seconds),
@@ -239,7 +231,7 @@ def low_rank_rows(graphs: Graphs) -> Rows:
     yield ["Clamped", "SVD and first epoch", "Later epochs", "Whole process"]
     for clamp in (True, False):
         first, epoch, peak = in_fresh_process(
-            f"cpu.train_svd({graphs['Pubmed'].path!r}, {clamp}, 10)"
+            "cpu", f"cpu.train_svd({graphs['Pubmed'].path!r}, {clamp}, 10)"
         )
         yield ["yes" if clamp else "no", ms(first), ms(epoch), f"{peak:,.0f} MB"]
 
@@ -271,18 +263,10 @@ def first_call_rows(_: Graphs) -> Rows:
     ):
         with tempfile.TemporaryDirectory() as cache:
             runs = [
-                in_fresh_process(f"cpu.first_call({name!r})", NUMBA_CACHE_DIR=cache)
+                in_fresh_process("cpu", f"cpu.first_call({name!r})", NUMBA_CACHE_DIR=cache)
                 for _ in range(2)
             ]
         yield [f"`{name}`", *(f"{run[0]:.2f} s" for run in runs)]
-
-
-def in_fresh_process(code: str, **env: str) -> list[float]:
-    env = {**os.environ, "PYTHONPATH": os.path.dirname(__file__), **env}
-    output = subprocess.check_output(
-        [sys.executable, "-Wignore", "-c", f"import cpu; {code}"], env=env
-    )
-    return [float(word) for word in output.split()]
 
 
 SECTIONS = {
@@ -299,19 +283,5 @@ SECTIONS = {
 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pubmed", required=True, help="an .npz with 'edges' of shape [2, E]")
-    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
-    args = parser.parse_args()
-    warnings.simplefilter("ignore")
-    torch.manual_seed(0)
-    graphs = {"Cora": robustgnn.datasets.load("cora"), "Pubmed": pubmed(args.pubmed)}
-    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
-    for title, section in map(SECTIONS.get, args.only):
-        rows = section(graphs)
-        print(table(title, next(rows), rows), flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    main(__doc__, SECTIONS)

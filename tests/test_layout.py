@@ -3,7 +3,10 @@ from pathlib import Path
 
 import robustgnn
 
-ORDER = ["_random", "graph", "ops", "transforms", "nn", "training", "models", "datasets"]
+ORDER = [
+    *("_files", "_progress", "_random", "graph", "ops", "transforms", "nn", "training", "models"),
+    *("attack", "certify", "datasets", "evaluation"),
+]
 
 
 def test_imports_point_up_the_list():

@@ -35,6 +35,8 @@ class Descent(PRBCDAttack):
         options: For PyG's ``PRBCDAttack``.
     """
 
+    block_size: int
+
     def __init__(self, victim: Victim, draw: Draw, steps: Iterable[int], **options: Any) -> None:
         self.coeffs = {"max_final_samples": 20, "with_early_stopping": True, "eps": _EPS}
         super().__init__(torch.nn.Identity(), log=False, **options)

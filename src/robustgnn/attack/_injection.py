@@ -64,7 +64,7 @@ class _Weights:
     def fill(self, conv: Module, args: Any, kwargs: Any) -> Any:
         """Completes a layer's arguments, unless the model gave it weights."""
         call = inspect.signature(conv.forward).bind(*args, **kwargs)
-        edges = call.arguments.get("edge_index")
+        edges: Any = call.arguments.get("edge_index")
         if _is_edge_index(edges) and call.arguments.get("edge_weight") is None:
             if accepts(conv, "edge_weight"):
                 call.arguments["edge_weight"] = self.of(edges)

@@ -171,7 +171,8 @@ def _best_flip(
     # Edges and earlier flips are scored apart, as removals or not at all.
     ids = torch.cat([graph.edges, done]).unique()
     pairs = graph.pairs(ids)
-    removable = torch.from_numpy(test.allows(totals, *degree[pairs.numpy(force=True)], -1))
+    low, high = degree[pairs.numpy(force=True)]
+    removable = torch.from_numpy(test.allows(totals, low, high, -1))
     removable = removable.to(device) & ~torch.isin(ids, done)
     corner = pairs // TILE * TILE
 

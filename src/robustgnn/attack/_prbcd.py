@@ -12,6 +12,8 @@ from ._proposals import Local, Uniform
 from ._victim import NoGradient, Victim
 
 _LOSSES = (None, "prob_margin", "tanh_margin", "margin")
+_FEW = 500
+"""A mean loss over fewer nodes has so large a gradient that PyG's step overshoots."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +74,7 @@ class PRBCD(Attack):
                 self.steps(self.epochs, goal),
                 block_size=min(self.block_size, draw.size),
                 epochs_resampling=self.epochs * 4 // 5,
-                lr=self.lr,
+                lr=self.lr * (min(len(victim.nodes) / _FEW, 1) if goal.target is None else 1),
                 loss=self.loss or _LOSSES[1 if goal.target is None else 3],
             )
             try:

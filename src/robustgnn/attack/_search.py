@@ -60,11 +60,8 @@ def greedy(victim: Victim, budget: int, rank: Rank, tries: int) -> Tensor:
 
 def evolve(victim: Victim, budget: int, rank: Rank, steps: Iterable[int]) -> Tensor:
     """Tries many new flips at once, and keeps those near which the model suffered most."""
-    ids, harm, clean = (
-        victim.graph.edges[:0],
-        victim.harm(victim.clean),
-        victim.losses(victim.clean),
-    )
+    ids, harm = victim.graph.edges[:0], victim.harm(victim.clean)
+    clean = victim.losses(victim.clean)
     for _ in steps:
         if harm.wrong == len(victim.nodes):
             break

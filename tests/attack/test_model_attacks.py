@@ -1,0 +1,128 @@
+"""PRBCD and AdaptiveAttack."""
+
+from functools import partial
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch_geometric import nn as pyg
+
+from robustgnn import models, nn
+from robustgnn.attack import DICE, PRBCD, AdaptiveAttack, select_targets
+from robustgnn.attack._descent import Descent, PRBCDAttack
+from robustgnn.attack._injection import with_injected_weights
+from tests.victims import Plain, Weighted, accuracy, dense, gcn_normalized, small, trained
+
+
+class Detached(Weighted):
+    def forward(self, x, edge_index, edge_weight=None):
+        return super().forward(x, edge_index, None if edge_weight is None else edge_weight.detach())
+
+
+class Ignoring(Plain):
+    def forward(self, x, edge_index, edge_weight=None):
+        return super().forward(x, edge_index)
+
+
+class ByHand(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = torch.nn.Linear(10, 3)
+
+    def forward(self, x, edge_index):
+        data = small()
+        data.edge_index = edge_index
+        return gcn_normalized(dense(data, x.dtype)) @ self.linear(x)
+
+
+def test_prbcd_beats_dice_through_a_cache():
+    data, uncached = small(), trained(Weighted)
+    model = trained(Weighted, cached=True)
+    uncached.load_state_dict(model.state_dict())
+    p = PRBCD(epochs=30)(data, 12, model=model)
+    assert (
+        accuracy(uncached, p.apply(data)) < accuracy(uncached, DICE()(data, 12).apply(data)) - 0.1
+    )
+
+
+def test_prbcds_options_are_not_shared():
+    before, data, model = dict(PRBCDAttack.coeffs), small(), trained()
+    first = PRBCD(epochs=5)
+    p = first(data, 5, model=model)
+    assert PRBCD(epochs=9, lr=1.0, loss="margin", block_size=50)(data, 5, model=model) != p
+    assert first(data, 5, model=model) == p and PRBCDAttack.coeffs == before
+
+
+@given(st.integers(1, 30), st.floats(0.1, 1e4))
+def test_the_projection_meets_its_optimality_conditions(budget, spread):
+    values = torch.randn(50, dtype=torch.float64) * spread
+    out = Descent._project(budget, values, 0)
+    if values.clamp(0, 1).sum() <= budget:
+        assert torch.equal(out, values.clamp(0, 1))
+    else:
+        assert budget - 1e-3 < out.sum() <= budget
+        assert (values - out)[out < 1].max() <= (values - out)[out > 0].min() + 1e-9
+
+
+@pytest.mark.parametrize("make", [Plain, Detached, Ignoring, "mlp"])
+def test_prbcd_never_reports_a_missing_gradient_as_robustness(make):
+    with pytest.raises(ValueError, match="no sign of robustness"):
+        PRBCD(epochs=3)(small(), 5, model=trained(make))
+
+
+CONVS = {
+    "gcn": pyg.GCNConv,
+    "sage": pyg.SAGEConv,
+    "max": partial(pyg.SAGEConv, aggr="max"),
+    "gat": partial(pyg.GATConv, heads=2, concat=False),
+    "gatv2": pyg.GATv2Conv,
+    "gin": lambda a, b: pyg.GINConv(torch.nn.Linear(a, b)),
+    "graph-mean": partial(pyg.GraphConv, aggr="mean"),
+    "sage-medoid": lambda a, b: pyg.SAGEConv(a, b, aggr=nn.SoftMedoidAggr(reduce="mean")),
+    "ego": nn.EgoNeighborSeparateConv,
+    "separated": lambda a, b: nn.separate_ego(pyg.GATConv(a, b)),
+}
+
+
+@pytest.mark.parametrize("conv", CONVS)
+def test_injected_weights_of_zero_and_one_give_the_real_graph(conv):
+    data, model = small(30), Plain(CONVS[conv]).double()
+    data.x = data.x.double()
+    weight = (torch.rand(data.num_edges) < 0.7).double().requires_grad_()
+    with models.frozen(model, data) as call:
+        wanted = call(data.edge_index[:, weight > 0])
+        found = with_injected_weights(call, data.edge_index, weight)
+        assert torch.equal(call(data.edge_index[:, weight > 0]), wanted)  # no hook remains
+    torch.testing.assert_close(found, wanted)
+    (grad,) = torch.autograd.grad(found.square().sum(), weight)
+    assert grad.isfinite().all() and (grad[weight == 0] != 0).float().mean() > 0.5
+
+
+VICTIMS = {
+    "svd": partial(trained, "gcn-svd", rank=6),
+    "smgdc": partial(trained, "graphsage-smgdc", k=8),
+    "gat": partial(trained, Plain, conv=pyg.GATConv),
+}
+
+
+@pytest.mark.filterwarnings("error:AdaptiveAttack")
+@pytest.mark.parametrize("name", VICTIMS)
+def test_adapting_beats_transferring(name):
+    data, model = small(), VICTIMS[name]()
+    p = AdaptiveAttack(epochs=12)(data, 10, model=model)
+    assert accuracy(model, p.apply(data)) == p.scores[p.winner] == min(p.scores.values())
+    assert min(p.scores["gradient"], p.scores["gradient-relative"]) < p.scores["transferred"]
+
+    targets = select_targets(data, 4, by="margin", model=model)
+    for v, q in AdaptiveAttack()(data, 3, model=model, targets=targets).items():
+        right = model.eval()(data.x, q.apply(data).edge_index)[v].argmax() == data.y[v]
+        assert right == q.scores[q.winner] == min(q.scores.values())
+
+
+def test_without_a_gradient_it_warns_and_still_attacks():
+    data, model = small(), trained(ByHand)
+    with pytest.warns(UserWarning, match="no gradient"):
+        p = AdaptiveAttack(epochs=20)(data, 10, model=model)
+    assert set(p.scores) == {"transferred", "gradient-free"} and p.notes
+    assert p.scores["gradient-free"] < accuracy(model, data) - 0.05

@@ -40,7 +40,7 @@ def nettack_rows(graphs: Graphs) -> Rows:
     yield ["Flips a target", "Ours, a flip", "DeepRobust", "`gcn` on the targets, %: ours / theirs"]
     data = graphs["Cora"]
     model, surrogate, arrays = trained("gcn", data), their_surrogate(data), as_arrays(data)[:3]
-    targets = select_targets(data, 100)
+    targets = select_targets(data, 200)
 
     def theirs(target: int, budget: int) -> torch.Tensor:
         attack = deeprobust("targeted_attack").Nettack(surrogate, data.num_nodes, device="cpu")
@@ -49,8 +49,9 @@ def nettack_rows(graphs: Graphs) -> Rows:
         attack.modified_adj.eliminate_zeros()
         return from_scipy_sparse_matrix(attack.modified_adj)[0]
 
-    def right(edges: dict[int, torch.Tensor]) -> int:
-        return sum(int(model(data.x, e)[v].argmax() == data.y[v]) for v, e in edges.items())
+    def right(edges: dict[int, torch.Tensor]) -> float:
+        count = sum(int(model(data.x, e)[v].argmax() == data.y[v]) for v, e in edges.items())
+        return 100 * count / len(edges)
 
     clocked(theirs, 0, 1), Nettack()(data, 1, targets=[0])
     for budget in (1, 3):
@@ -77,7 +78,9 @@ def metattack_rows(graphs: Graphs) -> Rows:
         their_surrogate(data), data.num_nodes, x.shape, lambda_=0, device="cpu"
     )
     rest = np.setdiff1d(np.arange(data.num_nodes), train)
-    peer = clocked(attack.attack, x.toarray(), adj.toarray(), y, train, rest, 2)[1] / 2
+    inputs = x.toarray(), adj.toarray(), y, train, rest
+    # Its degree test asks torch 2.13 for 61 GB. Leaving it out only makes the peer faster.
+    peer = clocked(attack.attack, *inputs, 2, ll_constraint=False)[1] / 2
     del attack
     found, seconds = clocked(Metattack(), data, 0.2)
     attacked, ours = found.apply(data), seconds / len(found)
@@ -116,7 +119,7 @@ def adaptive_rows(graphs: Graphs) -> Rows:
 
 
 SECTIONS = {
-    "nettack": ("`Nettack` on 100 random test nodes of Cora", nettack_rows),
+    "nettack": ("`Nettack` on 200 random test nodes of Cora", nettack_rows),
     "metattack": ("`Metattack`, Meta-Self", metattack_rows),
     "prbcd": ("`PRBCD` on Cora, 5% of the edges", prbcd_rows),
     "adaptive": ("`AdaptiveAttack` on Cora, 5% of the edges, accuracy in %", adaptive_rows),

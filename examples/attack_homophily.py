@@ -5,8 +5,6 @@ from __future__ import annotations
 import argparse
 import statistics
 
-import torch
-
 import robustgnn
 from robustgnn.attack import Nettack, select_targets
 from robustgnn.evaluation import analyze_changes, homophily_ratio
@@ -16,19 +14,22 @@ def row(name: str, seeds: int) -> str:
     found = []
     for seed in range(seeds):
         data = robustgnn.datasets.load(name, split=(0.1, 0.1, 0.8), seed=seed)
-        model = robustgnn.models.create("gcn", data.num_features, int(data.y.max()) + 1, seed=seed)
-        robustgnn.fit(model, data, seed=seed)
-        with torch.no_grad():
-            predicted = model.eval()(data.x, data.edge_index).argmax(1)
+        attack = Nettack(seed=seed)
+        predicted = attack.surrogate_logits(data).argmax(1)
         targets = [v for v in select_targets(data, 60, seed=seed) if predicted[v] == data.y[v]]
-        found.append(analyze_changes(data, Nettack(seed=seed)(data, 1, targets=targets), predicted))
+        found.append(analyze_changes(data, attack(data, 1, targets=targets), predicted))
     flips = [analysis.flips for analysis in found]
     shares = [
         sum(getattr(analysis, key) * analysis.flips for analysis in found) / sum(flips)
         for key in ("additions", "heterophilous", "heterophilous_predicted")
     ]
     gambits = statistics.median(degree for a in found for degree in a.gambit_degrees)
-    cells = [f"{homophily_ratio(data):.3f}", sum(flips), *(f"{s:.1%}" for s in shares), gambits]
+    cells = [
+        f"{homophily_ratio(data):.3f}",
+        sum(flips),
+        *(f"{s:.1%}" for s in shares),
+        f"{gambits:g}",
+    ]
     return f"{name:<10}" + "".join(f"{cell:>12}" for cell in cells)
 
 
@@ -37,7 +38,7 @@ def main() -> None:
     parser.add_argument("--data", nargs="+", default=["cora", "citeseer", "fb100", "snap"])
     parser.add_argument("--seeds", type=int, default=3)
     args = parser.parse_args()
-    print("Heterophilous flips are counted by true label and by a GCN's prediction.")
+    print("Heterophilous flips are counted by true label and by the surrogate's prediction.")
     header = "homophily", "flips", "additions", "by label", "predicted", "gambit deg."
     print(" " * 10 + "".join(f"{cell:>12}" for cell in header))
     for name in args.data:

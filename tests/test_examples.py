@@ -38,6 +38,13 @@ def test_the_metapath_example(data_root, tmp_path, monkeypatch, capsys):
     assert rows["PurifyMetapathAttention"][0] > rows["MLP"][0] + 5
 
 
+def test_nettack_adds_heterophilous_edges(data_root, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["", "--data", "cora", "snap", "--seeds", "1"])
+    runpy.run_path(str(ROOT / "examples" / "attack_homophily.py"), run_name="__main__")
+    shares = list(map(float, re.findall(r"([\d.]+)%", capsys.readouterr().out)))
+    assert len(shares) == 6 and min(shares[0::3] + shares[2::3]) > 90
+
+
 @pytest.mark.parametrize(
     "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
 )

@@ -112,7 +112,8 @@ def test_adapting_beats_transferring(name):
     data, model = small(), VICTIMS[name]()
     p = AdaptiveAttack(epochs=12)(data, 10, model=model)
     assert accuracy(model, p.apply(data)) == p.scores[p.winner] == min(p.scores.values())
-    assert min(p.scores["gradient"], p.scores["gradient-relative"]) < p.scores["transferred"]
+    assert min(p.scores["gradient"], p.scores["gradient-relative"]) <= p.scores["transferred"]
+    assert p.scores["refined"] < p.scores["transferred"]
 
     targets = select_targets(data, 4, by="margin", model=model)
     for v, q in AdaptiveAttack()(data, 3, model=model, targets=targets).items():

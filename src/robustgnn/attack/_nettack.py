@@ -5,18 +5,23 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch_geometric.data import Data
 
-from ..graph import check_count
+from .._random import seeded
+from ..graph import SimpleGraph, check_count
 from ._base import Attack, Finder, Found, Goal, Setting
 from ._degree_test import EXHAUSTED, Array, DegreeTest, check_cutoff
 from ._surrogate import Surrogate, looped
+
+RUNS = 5
+"""Flips chosen against the mean of several surrogates transfer better."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Nettack(Attack):
     """The targeted attack of Zügner et al. (KDD 2018), on the graph's structure.
 
-    It trains a linearised GCN once, and then, for each target, keeps making the flip that most
+    It trains a linearised GCN once. For each target, it then keeps making the flip that most
     lowers the margin of the target's true class under that surrogate. It isolates no node.
 
     Args:
@@ -36,8 +41,14 @@ class Nettack(Attack):
         check_count("influencers", self.influencers, 0)
         check_cutoff(self.degree_cutoff)
 
+    def surrogate_logits(self, data: Data) -> torch.Tensor:
+        """What the model that this attack aims at predicts on the clean graph."""
+        graph = SimpleGraph.of(data)
+        with seeded(self.seed), torch.no_grad():
+            return Surrogate(data, graph, RUNS).logits.to(graph.edges.device)
+
     def prepare(self, setting: Setting) -> Finder:
-        projected = Surrogate(setting.data, setting.graph).projected.double().numpy()
+        projected = Surrogate(setting.data, setting.graph, RUNS).projected.double().numpy()
         clean = looped(setting.graph, torch.float64).to_scipy()
         test = DegreeTest(np.diff(clean.indptr) - 1, self.degree_cutoff)
 

@@ -26,9 +26,9 @@ def looped(graph: SimpleGraph, dtype: torch.dtype) -> CSRGraph:
 
 
 class Surrogate:
-    """It lives on the CPU, and reads the training labels only."""
+    """It lives on the CPU, and reads the training labels only. It averages ``runs`` models."""
 
-    def __init__(self, data: Data, graph: SimpleGraph) -> None:
+    def __init__(self, data: Data, graph: SimpleGraph, runs: int = 1) -> None:
         ops.check_features(data.x)
         self.dtype = compute_dtype(data.x.dtype)
         self.train, self.labels = (t.cpu() for t in labelled(data, "train_mask"))
@@ -42,7 +42,8 @@ class Surrogate:
         if not 0 < length < torch.inf:
             raise ValueError("Expected finite features, not all 0 around the training nodes")
         self.scale = (_SQUARED_LENGTH / length) ** 0.5
-        self.projected = self.project(self.trained(z * self.scale, *self.initial()))
+        weights = [self.trained(z * self.scale, *self.initial()) for _ in range(runs)]
+        self.projected = self.project(torch.stack(weights).mean(0))
         """``X W₁ W₂`` after training on the clean graph."""
         self.logits = ops.weighted_sum(ops.weighted_sum(self.projected, clean), clean)
 

@@ -9,8 +9,8 @@ from .._random import seeded
 from ..graph import SimpleGraph, check_count, check_option
 from ..models import frozen
 from ..training import labelled
+from ._nettack import Nettack
 from ._random import shuffled
-from ._surrogate import Surrogate
 from ._victim import margins
 
 
@@ -40,7 +40,7 @@ def select_targets(
     nodes, labels = (t.cpu() for t in labelled(data, mask))
     with seeded(seed), torch.no_grad():
         if by == "margin":
-            margin = margins(_logits(data, model).cpu()[nodes].double().softmax(1), labels)
+            margin = margins(_logits(data, model, seed).cpu()[nodes].double().softmax(1), labels)
             nodes = nodes[margin.argsort(descending=True, stable=True)][: int((margin > 0).sum())]
         if count > len(nodes):
             kind = "correctly classified nodes" if by == "margin" else "nodes"
@@ -50,9 +50,8 @@ def select_targets(
         return torch.cat([nodes[:low], nodes[high:], shuffled(nodes[low:high])])[:count].tolist()
 
 
-def _logits(data: Data, model: Module | None) -> Tensor:
-    graph = SimpleGraph.of(data)
+def _logits(data: Data, model: Module | None, seed: int) -> Tensor:
     if model is None:
-        return Surrogate(data, graph).logits
+        return Nettack(seed=seed).surrogate_logits(data)
     with frozen(model, data) as call:
-        return call(graph.edge_index)
+        return call(SimpleGraph.of(data).edge_index)

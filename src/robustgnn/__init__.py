@@ -1,11 +1,12 @@
 """Graph neural networks that hold up against adversarial edge changes."""
 
-from . import attack, datasets, evaluation, graph, models, nn, ops, training, transforms
+from . import attack, certify, datasets, evaluation, graph, models, nn, ops, training, transforms
 from .training import fit
 
 __version__ = "0.1.0.dev0"
 __all__ = [
     "attack",
+    "certify",
     "datasets",
     "evaluation",
     "fit",

@@ -127,18 +127,19 @@ class SimpleGraph:
     def fingerprint(self) -> str:
         return fingerprint(self.num_nodes, self.directed, self.edges, self.loops)
 
-    def written_to(self, data: Data) -> Data:
-        """A shallow copy of ``data`` with this graph, in the format that it had."""
+    def written_to(self, data: Data, edge_index: Tensor | None = None) -> Data:
+        """A shallow copy of ``data`` with this graph or these edges, in the format that it had."""
+        edges = self.edge_index if edge_index is None else edge_index
         result, stored = without_edges(data), data.get("adj_t")
         result.num_nodes = size = self.num_nodes
         if "num_nodes" not in data and "x" in data:
             del result.num_nodes
         if "edge_index" in data:
-            result.edge_index = self.edge_index.to(data.edge_index.dtype, copy=True)
+            result.edge_index = edges.to(data.edge_index.dtype, copy=True)
         if isinstance(stored, SparseTensor):
-            result.adj_t = SparseTensor.from_edge_index(self.edge_index.flip(0), None, (size, size))
+            result.adj_t = SparseTensor.from_edge_index(edges.flip(0), None, (size, size))
         elif stored is not None:
-            ones = self.edge_index.new_ones(self.edge_index.size(1), dtype=stored.dtype)
-            matrix = torch.sparse_coo_tensor(self.edge_index.flip(0), ones, (size, size))
+            ones = edges.new_ones(edges.size(1), dtype=stored.dtype)
+            matrix = torch.sparse_coo_tensor(edges.flip(0), ones, (size, size))
             result.adj_t = matrix.coalesce().to_sparse(layout=stored.layout)
         return result

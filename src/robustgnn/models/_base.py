@@ -46,6 +46,11 @@ class NodeClassifier(torch.nn.Module):
         """The logits, from the result of :meth:`encode` and the raw graph."""
         return self.classify(h, self.graph(edge_index, edge_weight, h.size(0), h.dtype, batch))
 
+    @property
+    def is_local(self) -> bool:
+        """True if graphs side by side, with no ``batch``, give the same logits as each alone."""
+        return False
+
     def embed(self, x: Tensor) -> Tensor:
         raise NotImplementedError
 

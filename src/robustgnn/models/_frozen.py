@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -11,6 +12,7 @@ from torch import Tensor
 from torch.nn import Module
 from torch_geometric.data import Data
 
+from .._files import fingerprint
 from ..graph import GraphLike
 from ..training import kept_modes
 from ._base import NodeClassifier
@@ -25,6 +27,18 @@ class FrozenModel:
         if isinstance(model, NodeClassifier) and type(model).forward is NodeClassifier.forward:
             with torch.no_grad():
                 self.encoded = model.encode(x)
+
+    @property
+    def is_local(self) -> bool:
+        """Whether graphs side by side give the same logits as each alone."""
+        return self.encoded is not None and bool(self.model.is_local)
+
+    def repeated(self, times: int) -> FrozenModel:
+        """A local model, for this many graphs side by side."""
+        copies = copy.copy(self)
+        if self.encoded is not None and times > 1:
+            copies.encoded, copies.num_nodes = self.encoded.repeat(times, 1), times * self.num_nodes
+        return copies
 
     def __call__(self, edge_index: GraphLike, **kwargs: Any) -> Tensor:
         """The logits on this graph."""
@@ -42,9 +56,13 @@ class FrozenModel:
                 f"Expected one logit for each of at least two classes, got shape {shape}. For a "
                 "single logit z, return torch.cat([-z, z], 1) / 2"
             )
-        if out.detach().sum().isnan():
+        if out.detach().sum().isnan() and out.isnan().any():
             raise FloatingPointError("The model returned NaN, which is no prediction")
         return out
+
+
+def weights_fingerprint(model: Module) -> str:
+    return fingerprint(*(part for item in model.state_dict().items() for part in item))
 
 
 @contextmanager

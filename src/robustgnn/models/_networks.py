@@ -24,6 +24,10 @@ class MLP(NodeClassifier):
         self.second = Linear(hidden_channels, out_channels, weight_initializer="glorot")
         self.dropout = torch.nn.Dropout(dropout)
 
+    @property
+    def is_local(self) -> bool:
+        return True
+
     def embed(self, x: Tensor) -> Tensor:
         return self.second(self.dropout(self.first(x).relu()))
 
@@ -57,6 +61,10 @@ class GCN(NodeClassifier):
         torch.nn.init.zeros_(self.first_bias)
         torch.nn.init.zeros_(self.second_bias)
 
+    @property
+    def is_local(self) -> bool:
+        return self.graph.step is None
+
     def embed(self, x: Tensor) -> Tensor:
         return self.first(x)
 
@@ -89,6 +97,10 @@ class GraphSAGE(NodeClassifier):
         self.first = EgoNeighborSeparateConv(in_channels, hidden_channels, **options)
         self.second = EgoNeighborSeparateConv(hidden_channels, out_channels, **options)
         self.dropout = torch.nn.Dropout(dropout)
+
+    @property
+    def is_local(self) -> bool:
+        return self.graph.step is None and self.first.aggr_module is None
 
     def embed(self, x: Tensor) -> Tensor:
         return torch.cat(self.first.project(x), 1)

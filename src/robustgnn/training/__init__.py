@@ -1,6 +1,18 @@
 """Training for node classification."""
 
 from ._fit import FitResult, fit
+from ._noise import ESTIMATION, SELECTION, EdgeNoise, check_probabilities
 from ._task import NodeTask, classes, kept_modes, labelled
 
-__all__ = ["FitResult", "NodeTask", "classes", "fit", "kept_modes", "labelled"]
+__all__ = [
+    "ESTIMATION",
+    "SELECTION",
+    "EdgeNoise",
+    "FitResult",
+    "NodeTask",
+    "check_probabilities",
+    "classes",
+    "fit",
+    "kept_modes",
+    "labelled",
+]

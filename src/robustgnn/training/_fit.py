@@ -12,6 +12,7 @@ from torch_geometric.data import Data, HeteroData
 from .._progress import bar
 from .._random import seeded
 from ..graph import check_count
+from ._noise import TRAINING, VALIDATION, noisy_copies
 from ._task import NodeTask, kept_modes
 
 
@@ -37,6 +38,8 @@ def fit(
     lr: float = 0.01,
     weight_decay: float = 5e-4,
     patience: int | None = 100,
+    p_add: float = 0.0,
+    p_del: float = 0.0,
     node_type: str | None = None,
     progress: bool | None = None,
 ) -> FitResult:
@@ -58,6 +61,9 @@ def fit(
         weight_decay: Adam's weight decay.
         patience: Stop after this many epochs without a better validation accuracy (or an equal
             one at a lower loss).
+        p_add: With ``p_del``, the noise of :func:`robustgnn.certify.randomized_smoothing`. Each
+            epoch then trains on a new sample, and all are validated on one other.
+        p_del: See ``p_add``.
         node_type: The labelled type, if several have a ``train_mask``.
         progress: Show a bar; by default, on a terminal.
     """
@@ -67,6 +73,8 @@ def fit(
     losses: list[float] = []
     accuracies: list[float] = []
     with seeded(seed, train.device), kept_modes(model), torch.enable_grad():
+        noisy = noisy_copies(data, p_add, p_del)
+        task = NodeTask(model, noisy(VALIDATION, 0), node_type)
         with torch.no_grad():  # also gives lazy layers their weights
             model.eval()
             shape, classes = task.logits().shape, int(max(train_y.max(), val_y.max())) + 1
@@ -77,9 +85,10 @@ def fit(
             )
         optimizer = torch.optim.Adam(model.parameters(), lr, weight_decay=weight_decay, fused=True)
 
-        def default_step(_: Data, optimizer: torch.optim.Optimizer) -> torch.Tensor:
+        def default_step(seen: Data, optimizer: torch.optim.Optimizer) -> torch.Tensor:
             optimizer.zero_grad()
-            loss = cross_entropy(task.logits()[train], train_y)
+            logits = (task if seen is data else NodeTask(model, seen, node_type)).logits()
+            loss = cross_entropy(logits[train], train_y)
             loss.backward()
             optimizer.step()
             return loss
@@ -89,7 +98,7 @@ def fit(
         try:
             for epoch in bar(range(epochs), "Training", progress):
                 model.train()
-                losses.append(torch.as_tensor(step(data, optimizer)).item())
+                losses.append(torch.as_tensor(step(noisy(TRAINING, epoch), optimizer)).item())
                 if not math.isfinite(losses[-1]):
                     raise FloatingPointError(
                         f"The training loss is {losses[-1]} in epoch {epoch}. Check the features "

@@ -1,0 +1,88 @@
+"""Runs a model on noisy graphs, and keeps the count safe."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from .._files import FilePath, load_archive, save_archive
+from .._random import derived_seed, seeded
+from ..graph import CSRGraph, Pattern, compute_dtype
+from ..models import FrozenModel
+from ..training import EdgeNoise
+
+_VERSION = 1
+_BATCH_ENTRIES = {True: 2**17, False: 2**23}
+"""Nodes and edges in one batch: on the CPU, few enough to stay in the cache."""
+
+
+class Voter:
+    """Only a library model that is local takes several samples as one graph."""
+
+    def __init__(self, model: FrozenModel, noise: EdgeNoise, batch_size: int | None) -> None:
+        self.model, self.noise, graph = model, noise, noise.graph
+        entries = graph.num_nodes + 2 * (len(graph.edges) + noise.mean_added)
+        fitting = min(max(int(_BATCH_ENTRIES[graph.edges.is_cpu] / entries), 1), 1024)
+        self.batch_size = (batch_size or fitting) if model.is_local else 1
+        self._copies = model.repeated(self.batch_size)
+
+    def logits(self, stream: int, indices: range) -> Tensor:
+        """``[samples, nodes, classes]``."""
+        edge_index, model = self.noise.sample(stream, indices), self.model
+        if not model.is_local:  # it may draw random numbers of its own
+            with seeded(derived_seed(self.noise.seed, stream, indices[0], 0), edge_index.device):
+                return model(edge_index.contiguous()).unsqueeze(0)
+        copies = self._copies if len(indices) == self.batch_size else model.repeated(len(indices))
+        (col, row), size = edge_index, copies.num_nodes
+        weight = torch.ones_like(col, dtype=compute_dtype(model.x.dtype))
+        out = copies(CSRGraph(Pattern(row, col, size, size), weight))
+        return out.unflatten(0, (len(indices), -1))
+
+    def votes(self, stream: int, indices: range) -> Tensor:
+        """``[nodes, classes]``."""
+        logits = self.logits(stream, indices)
+        classes = logits.max(2).indices.t()
+        return classes.new_zeros(logits.shape[1:]).scatter_add_(
+            1, classes, torch.ones_like(classes)
+        )
+
+
+@dataclass(frozen=True)
+class Tally:
+    """The votes so far.
+
+    Attributes:
+        key: The fingerprint of the weights, the data and the settings.
+        clean: The logits on the clean graph, which tell apart models with equal weights.
+        votes: ``[streams, nodes, classes]``. Each stream's samples are counted in order.
+    """
+
+    key: str
+    clean: Tensor
+    votes: Tensor
+
+    def done(self, stream: int) -> int:
+        return int(self.votes[stream, 0].sum())
+
+    def save(self, path: FilePath | None) -> None:
+        if path is not None:
+            header = {"key": self.key}
+            save_archive(path, "checkpoint", _VERSION, header, clean=self.clean, votes=self.votes)
+
+    def resumed(self, path: FilePath | None) -> Tally:
+        """The tally in this file if there is one, which must be of the same run."""
+        if path is None or not Path(path).exists():
+            self.save(path)  # fails now, if it is going to
+            return self
+        found = load_archive(path, "checkpoint", _VERSION, Tally)
+        clean = found.clean.to(self.clean.device)
+        noise = 1e-3 * float(self.clean.nan_to_num(0, 0, 0).abs().mean())
+        if found.key != self.key or not torch.allclose(clean, self.clean, 1e-3, noise):
+            raise ValueError(
+                f"The checkpoint {path} is of another run: the model, the data, the noise, the "
+                "seed or the sample count differs. Delete it, or name another file"
+            )
+        return Tally(self.key, self.clean, found.votes.to(self.votes.device))

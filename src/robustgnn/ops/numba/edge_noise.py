@@ -1,0 +1,49 @@
+"""From sorted pair ids to sorted edges, without a sort."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ._launch import Array, kernel
+
+
+@kernel
+def merge(
+    edges: Array, kept: Array, added: Array, looped: Array, directed: bool, shift: int, out: Array
+) -> int:
+    """Writes sources and targets, plus ``shift``, into the rows of ``out``; returns their count.
+
+    ``edges`` and ``added`` ascend, and end in an id past the last pair. A pair in ``added`` that
+    is one of ``edges`` is passed over.
+    """
+    count = len(looped)
+    sources, ends = np.empty(len(edges) + len(added) + count, np.int64), np.empty(count, np.int64)
+    starts = np.zeros(count + 1, np.int64)
+    i = j = size = first = 0
+    for v in range(count):
+        last, begin = first + (count - 1 if directed else v), size
+        while (pair := min(edges[i], added[j])) < last:
+            is_edge, is_added = edges[i] == pair, added[j] == pair
+            sources[size] = pair - first + (pair - first >= v)
+            size += kept[i] | (not is_edge)
+            i, j = i + is_edge, j + is_added
+        if not directed:
+            for e in range(begin, size):
+                starts[sources[e] + 1] += 1
+        if looped[v]:
+            sources[size] = v
+            size += 1
+            sources[begin:size].sort()
+        starts[v + 1] += size - begin
+        ends[v], first = size, last
+    starts, begin = np.cumsum(starts), 0
+    for v in range(count):
+        for e in range(begin, ends[v]):
+            u = sources[e]
+            out[0, starts[v]], out[1, starts[v]] = u + shift, v + shift
+            starts[v] += 1
+            if not directed and u != v:  # row u has its lower sources already
+                out[0, starts[u]], out[1, starts[u]] = v + shift, u + shift
+                starts[u] += 1
+        begin = ends[v]
+    return starts[count]

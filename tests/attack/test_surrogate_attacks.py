@@ -13,7 +13,7 @@ from torch.nn.functional import cross_entropy
 from robustgnn import datasets, fit, models
 from robustgnn.attack import Metattack, Nettack, _metattack, _surrogate, select_targets
 from robustgnn.attack._degree_test import DegreeTest, log_likelihood
-from robustgnn.attack._nettack import RUNS, FlipScores
+from robustgnn.attack._nettack import FlipScores
 from robustgnn.graph import SimpleGraph
 from tests.helpers import peak_megabytes
 from tests.victims import accuracy, dense, gcn_normalized, small, trained
@@ -71,7 +71,8 @@ def test_nettack_takes_the_best_allowed_flip_each_time():
     data, target, cutoff = small(40), 4, 0.2
     data.x = data.x.double()
     torch.manual_seed(0)
-    projected = _surrogate.Surrogate(data, SimpleGraph.of(data), RUNS).projected
+    surrogate = _surrogate.Surrogate(data, SimpleGraph.of(data))
+    projected = surrogate.project(surrogate.ensemble())
     matrix, done = dense(data), {target}
     degrees = matrix.sum(1).tolist()
     for _ in range(3):
@@ -125,7 +126,7 @@ def test_the_meta_gradient_equals_dense_autograd(variant, width, monkeypatch):
     surrogate = _surrogate.Surrogate(data, graph)
     train, initial = surrogate.train, surrogate.initial()
     nodes = train if variant == "train" else (~data.train_mask).nonzero().flatten()
-    labels = data.y[nodes] if variant == "train" else surrogate.logits[nodes].argmax(1)
+    labels = data.y[nodes] if variant == "train" else torch.randint_like(nodes, 3)
     x = data.x * surrogate.scale
     wanted = dense_meta_gradient(dense(data), x, train, data.y[train], nodes, labels, initial)
     gradient = _metattack.MetaGradient(surrogate, graph, nodes, labels, initial)

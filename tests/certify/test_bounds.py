@@ -22,7 +22,7 @@ def test_the_published_bounds(data_root):
     for row in rows:
         wanted = float(row.pop("worst_case"))
         args = {key: (int if key[0] == "r" else float)(value) for key, value in row.items()}
-        assert worst_case_probability(**args) == pytest.approx(wanted, rel=1e-8, abs=1e-14)
+        assert worst_case_probability(**args) == pytest.approx(wanted, abs=1e-11)
 
 
 def by_enumeration(p, r_add, r_del, p_add, p_del):

@@ -29,8 +29,10 @@ def by_loop(model, data, samples):
 @pytest.mark.parametrize("noise", [(0.15, 0.6), (0.3, 0), (0, 0.7)])
 @pytest.mark.parametrize(("count", "text"), [(5, "0-1, 1-2, 2-3, 3-4"), (4, "0>1, 1>2, 3>2, 2>1")])
 def test_no_change_within_a_radius_moves_the_exact_smoothed_model(count, text, noise):
-    data = Data(torch.randn(count, 4) * 2, edges(text))
-    graph, model = SimpleGraph.of(data), models.create("gcn", 4, 3, seed=1).eval()
+    data = Data(torch.eye(3)[[0, 0, 1, 2, 1]][:count] + torch.rand(count, 3) / 3, edges(text))
+    graph, model = SimpleGraph.of(data), models.create("gcn", 3, 3, hidden_channels=3).eval()
+    for linear in (model.first, model.second):
+        torch.nn.init.eye_(linear.weight)
     cert = randomized_smoothing(model, data, *noise, samples=3000, alpha=0.001, max_radius=12)
 
     states = torch.tensor(list(itertools.product([0.0, 1.0], repeat=graph.num_pairs))).double()

@@ -61,7 +61,7 @@ class Metattack(Attack):
         nodes, labels = surrogate.train, surrogate.labels
         if self.variant == "self":
             nodes = (~setting.data.train_mask).nonzero().flatten().cpu()
-            labels = surrogate.logits[nodes].argmax(1)
+            labels = surrogate.logits(surrogate.ensemble())[nodes].argmax(1)
             if len(nodes) == 0:
                 raise ValueError("Every node is a training node: use variant='train'")
         test = DegreeTest(clean.degree.numpy(force=True), self.degree_cutoff)

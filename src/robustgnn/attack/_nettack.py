@@ -13,9 +13,6 @@ from ._base import Attack, Finder, Found, Goal, Setting
 from ._degree_test import EXHAUSTED, Array, DegreeTest, check_cutoff
 from ._surrogate import Surrogate, looped
 
-RUNS = 5
-"""Flips chosen against the mean of several surrogates transfer better."""
-
 
 @dataclass(frozen=True, kw_only=True)
 class Nettack(Attack):
@@ -44,11 +41,13 @@ class Nettack(Attack):
     def surrogate_logits(self, data: Data) -> torch.Tensor:
         """What the model that this attack aims at predicts on the clean graph."""
         graph = SimpleGraph.of(data)
-        with seeded(self.seed), torch.no_grad():
-            return Surrogate(data, graph, RUNS).logits.to(graph.edges.device)
+        with seeded(self.seed), torch.inference_mode(False), torch.no_grad():
+            surrogate = Surrogate(data, graph)
+            return surrogate.logits(surrogate.ensemble()).to(graph.edges.device)
 
     def prepare(self, setting: Setting) -> Finder:
-        projected = Surrogate(setting.data, setting.graph, RUNS).projected.double().numpy()
+        surrogate = Surrogate(setting.data, setting.graph)
+        projected = surrogate.project(surrogate.ensemble()).double().numpy()
         clean = looped(setting.graph, torch.float64).to_scipy()
         test = DegreeTest(np.diff(clean.indptr) - 1, self.degree_cutoff)
 

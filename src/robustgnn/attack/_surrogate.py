@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
+from torch.nn.functional import cross_entropy, one_hot
 from torch_geometric.data import Data
 
 from .. import ops
@@ -15,6 +15,7 @@ from ..models import sparsified
 from ..training import labelled
 
 HIDDEN, STEPS, RATE, MOMENTUM = 16, 100, 0.1, 0.9
+_RUNS, _ADAM_STEPS = 5, 30
 _SQUARED_LENGTH = 4.0
 """Rows of Â² X are scaled to this mean, about Cora's, so that one rate suits all features."""
 
@@ -26,9 +27,9 @@ def looped(graph: SimpleGraph, dtype: torch.dtype) -> CSRGraph:
 
 
 class Surrogate:
-    """It lives on the CPU, and reads the training labels only. It averages ``runs`` models."""
+    """It lives on the CPU, and reads the training labels only."""
 
-    def __init__(self, data: Data, graph: SimpleGraph, runs: int = 1) -> None:
+    def __init__(self, data: Data, graph: SimpleGraph) -> None:
         ops.check_features(data.x)
         self.dtype = compute_dtype(data.x.dtype)
         self.train, self.labels = (t.cpu() for t in labelled(data, "train_mask"))
@@ -36,16 +37,28 @@ class Surrogate:
         self.x = sparsified(data.x.detach().to("cpu", self.dtype))
         dense = self.x.layout == torch.strided
         self._matrix = self.x.numpy() if dense else sparse_rows(self.x).to_scipy()
-        clean, self.scale = looped(graph, self.dtype).normalized("sym"), 1.0
-        z = self.inputs(clean)
-        length = float(z.double().square().sum(1).mean())
+        self.clean, self.scale = looped(graph, self.dtype).normalized("sym"), 1.0
+        length = float(self.inputs(self.clean).double().square().sum(1).mean())
         if not 0 < length < torch.inf:
             raise ValueError("Expected finite features, not all 0 around the training nodes")
         self.scale = (_SQUARED_LENGTH / length) ** 0.5
-        weights = [self.trained(z * self.scale, *self.initial()) for _ in range(runs)]
-        self.projected = self.project(torch.stack(weights).mean(0))
-        """``X W₁ W₂`` after training on the clean graph."""
-        self.logits = ops.weighted_sum(ops.weighted_sum(self.projected, clean), clean)
+
+    def logits(self, weight: Tensor) -> Tensor:
+        """On the clean graph."""
+        return ops.weighted_sum(ops.weighted_sum(self.project(weight), self.clean), self.clean)
+
+    def ensemble(self) -> Tensor:
+        """The mean ``W₁ W₂`` of a few short runs of Adam. Flips chosen against it transfer to a
+        real GCN better than those against one model, or one trained for longer."""
+        z, runs = self.inputs(self.clean), [self.initial() for _ in range(_RUNS)]
+        first, second = (torch.stack(ws).requires_grad_() for ws in zip(*runs, strict=True))
+        optimizer, labels = torch.optim.Adam([first, second], 0.01), self.labels.repeat(_RUNS)
+        with torch.enable_grad():
+            for _ in range(_ADAM_STEPS):
+                optimizer.zero_grad()
+                cross_entropy((z @ (first @ second)).flatten(0, 1), labels).backward()
+                optimizer.step()
+        return (first @ second).detach().mean(0)
 
     def inputs(self, normalized: CSRGraph) -> Tensor:
         """``Z``, the training nodes' rows of ``Â² X``: all that training sees of the graph."""

@@ -198,8 +198,8 @@ class Certificate:
             from matplotlib import pyplot
         except ImportError as error:
             raise ImportError("Plotting needs Matplotlib: install the 'plot' extra") from error
-        ax = ax or pyplot.subplots(layout="constrained")[1]
-        image = ax.imshow(self.ratios, "Blues", vmin=0, vmax=1, origin="lower", aspect="auto")
+        ax, grid = ax or pyplot.subplots(layout="constrained")[1], self.ratios.numpy()
+        image = ax.imshow(grid, "Blues", vmin=0, vmax=1, origin="lower", aspect="auto")
         ax.set(xlabel="Deleted edges", ylabel="Added edges")
         ax.locator_params(integer=True, min_n_ticks=1)
         ax.figure.colorbar(image, ax=ax, label="Correct and certified")

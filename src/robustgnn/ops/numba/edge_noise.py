@@ -22,7 +22,8 @@ def merge(
     i = j = size = first = 0
     for v in range(count):
         last, begin = first + (count - 1 if directed else v), size
-        while (pair := min(edges[i], added[j])) < last:
+        while edges[i] < last or added[j] < last:
+            pair = min(edges[i], added[j])
             is_edge, is_added = edges[i] == pair, added[j] == pair
             sources[size] = pair - first + (pair - first >= v)
             size += kept[i] | (not is_edge)
@@ -31,12 +32,15 @@ def merge(
             for e in range(begin, size):
                 starts[sources[e] + 1] += 1
         if looped[v]:
-            sources[size] = v
-            size += 1
-            sources[begin:size].sort()
+            at, size = size, size + 1
+            while at > begin and sources[at - 1] > v:
+                sources[at], at = sources[at - 1], at - 1
+            sources[at] = v
         starts[v + 1] += size - begin
         ends[v], first = size, last
-    starts, begin = np.cumsum(starts), 0
+    for v in range(count):
+        starts[v + 1] += starts[v]
+    begin = 0
     for v in range(count):
         for e in range(begin, ends[v]):
             u = sources[e]

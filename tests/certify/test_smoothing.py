@@ -22,7 +22,7 @@ NOISE = {"p_add": 0.01, "p_del": 0.4}
 
 def by_loop(model, data, samples):
     noise = EdgeNoise(SimpleGraph.of(data), **NOISE)
-    outs = [model.eval()(data.x, noise.sample(ESTIMATION, [i])) for i in range(samples)]
+    outs = [model.eval()(data.x, noise.sample(ESTIMATION, i)) for i in range(samples)]
     return sum(torch.eye(3).long()[out.argmax(1)] for out in outs)
 
 
@@ -88,6 +88,7 @@ def test_a_cache_and_train_mode_are_bypassed_then_restored():
     cert = randomized_smoothing(model, data, **NOISE, samples=20)
     assert torch.equal(torch.get_rng_state(), state)
     assert torch.equal(cert.votes, by_loop(plain, data, 20))
+    assert "forward" not in vars(model.first.lin)
     assert model.dropout.training and model.first._cached_edge_index is cache
 
 

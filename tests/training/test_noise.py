@@ -13,7 +13,9 @@ from tests.victims import Plain, dense, small
 
 
 def matrices(noise, count, stream=0):
-    size, (source, target) = noise.graph.num_nodes, noise.sample(stream, range(count))
+    size, graph = noise.graph.num_nodes, noise.prepared(stream, range(count))
+    source, target = graph.col, graph.row
+    assert torch.equal(graph.indptr.diff(), target.bincount(minlength=count * size))
     assert torch.equal(source // size, target // size)
     assert ((target * size + source % size).diff() > 0).all()
     out = torch.zeros(count * size, size, dtype=torch.float64)
@@ -51,7 +53,7 @@ def test_the_extremes(drawn, undirected):
 def test_a_sample_depends_on_the_seed_the_stream_and_its_index():
     graph = SimpleGraph.of(small())
     noise = EdgeNoise(graph, 0.01, 0.4, seed=3)
-    alone = Data(edge_index=noise.sample(0, [4]), num_nodes=80)
+    alone = Data(edge_index=noise.sample(0, 4), num_nodes=80)
     assert torch.equal(matrices(noise, 5)[4], dense(alone))
     others = matrices(noise, 5, stream=1), matrices(EdgeNoise(graph, 0.01, 0.4, seed=4), 5)
     assert len(torch.cat([matrices(noise, 5), *others]).unique(dim=0)) == 15
@@ -59,7 +61,7 @@ def test_a_sample_depends_on_the_seed_the_stream_and_its_index():
 
 def test_a_million_nodes_cost_only_the_edges_drawn():
     graph = SimpleGraph.of(Data(edge_index=edges("0-1"), num_nodes=10**6))
-    assert EdgeNoise(graph, 1e-8, 0).sample(0, [0]).size(1) == pytest.approx(10_000, rel=0.05)
+    assert EdgeNoise(graph, 1e-8, 0).sample(0, 0).size(1) == pytest.approx(10_000, rel=0.05)
     with pytest.raises(ValueError, match="p_add under"):
         EdgeNoise(graph, 0.001, 0)
 

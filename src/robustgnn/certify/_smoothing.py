@@ -94,10 +94,9 @@ def _count(
     with bar(None, "Smoothing", progress, total=total, initial=done) as shown:
         try:
             for stream, count in counts.items():
-                for start in range(tally.done(stream), count, voter.batch_size):
-                    indices = range(start, min(start + voter.batch_size, count))
-                    tally.votes[stream].add_(voter.votes(stream, indices))
-                    shown.update(len(indices))
+                for size, votes in voter.votes(stream, tally.done(stream), count):
+                    tally.votes[stream].add_(votes)
+                    shown.update(size)
                     if time.monotonic() - saved >= CHECKPOINT_SECONDS:
                         tally.save(path)
                         saved = time.monotonic()
@@ -109,7 +108,7 @@ def _count(
 def _ignores_graph(voter: Voter, clean: Tensor) -> bool:
     """Judged on the first few samples that differ from the clean graph."""
     noise = voter.noise
-    drawn = (noise.sample(SELECTION, [index]).contiguous() for index in range(4))
+    drawn = (noise.sample(SELECTION, index) for index in range(4))
     changed = [edges for edges in drawn if not torch.equal(edges, noise.graph.edge_index)]
     return bool(changed) and all(torch.equal(voter.model(e).double(), clean) for e in changed)
 

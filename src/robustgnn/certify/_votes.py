@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -10,17 +12,20 @@ from torch import Tensor
 
 from .._files import FilePath, load_archive, save_archive
 from .._random import derived_seed, seeded
-from ..graph import CSRGraph, Pattern, compute_dtype
+from ..graph import compute_dtype
 from ..models import FrozenModel
 from ..training import EdgeNoise
+from ._threads import in_threads
 
 _VERSION = 1
+_MAX_WORKERS = 8
 _BATCH_ENTRIES = {True: 2**17, False: 2**23}
 """Nodes and edges in one batch: on the CPU, few enough to stay in the cache."""
 
 
 class Voter:
-    """Only a library model that is local takes several samples as one graph."""
+    """A user's model takes one ``edge_index`` at a time. Ours take prepared samples, on several
+    threads and, if they are local, several as one graph."""
 
     def __init__(self, model: FrozenModel, noise: EdgeNoise, batch_size: int | None) -> None:
         self.model, self.noise, graph = model, noise, noise.graph
@@ -28,26 +33,29 @@ class Voter:
         fitting = min(max(int(_BATCH_ENTRIES[graph.edges.is_cpu] / entries), 1), 1024)
         self.batch_size = (batch_size or fitting) if model.is_local else 1
         self._copies = model.repeated(self.batch_size)
+        shared = model.is_ours and graph.edges.is_cpu and entries < _BATCH_ENTRIES[False]
+        self._workers = _MAX_WORKERS if shared else 1
 
-    def logits(self, stream: int, indices: range) -> Tensor:
-        """``[samples, nodes, classes]``."""
-        edge_index, model = self.noise.sample(stream, indices), self.model
-        if not model.is_local:  # it may draw random numbers of its own
-            with seeded(derived_seed(self.noise.seed, stream, indices[0], 0), edge_index.device):
-                return model(edge_index.contiguous()).unsqueeze(0)
-        copies = self._copies if len(indices) == self.batch_size else model.repeated(len(indices))
-        (col, row), size = edge_index, copies.num_nodes
-        weight = torch.ones_like(col, dtype=compute_dtype(model.x.dtype))
-        out = copies(CSRGraph(Pattern(row, col, size, size), weight))
-        return out.unflatten(0, (len(indices), -1))
+    def votes(self, stream: int, start: int, stop: int) -> Iterator[tuple[int, Tensor]]:
+        """For each batch in order, its size and its ``[nodes, classes]`` votes."""
+        size = self.batch_size
+        batches = (range(first, min(first + size, stop)) for first in range(start, stop, size))
+        return in_threads(partial(self._votes, stream), batches, self._workers)
 
-    def votes(self, stream: int, indices: range) -> Tensor:
-        """``[nodes, classes]``."""
-        logits = self.logits(stream, indices)
+    def _votes(self, stream: int, indices: range) -> tuple[int, Tensor]:
+        logits = self._logits(stream, indices).unflatten(0, (len(indices), -1))
         classes = logits.max(2).indices.t()
-        return classes.new_zeros(logits.shape[1:]).scatter_add_(
-            1, classes, torch.ones_like(classes)
-        )
+        votes = classes.new_zeros(logits.shape[1:])
+        return len(indices), votes.scatter_add_(1, classes, torch.ones_like(classes))
+
+    def _logits(self, stream: int, indices: range) -> Tensor:
+        model, noise = self.model, self.noise
+        if not model.is_ours:  # it may draw random numbers of its own
+            with seeded(derived_seed(noise.seed, stream, indices[0], 0), noise.graph.edges.device):
+                return model(noise.sample(stream, indices[0]))
+        copies = self._copies if len(indices) == self.batch_size else model.repeated(len(indices))
+        all_loops = model.is_local and bool(model.model.adds_loops)
+        return copies(noise.prepared(stream, indices, compute_dtype(model.x.dtype), all_loops))
 
 
 @dataclass(frozen=True)

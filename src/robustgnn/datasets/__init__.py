@@ -3,6 +3,7 @@
 from ._hetero import METAPATHS
 from ._load import attacks, load, names
 from ._npz import read_npz
+from ._snowball import snowball
 from ._synthetic import synthetic
 
-__all__ = ["METAPATHS", "attacks", "load", "names", "read_npz", "synthetic"]
+__all__ = ["METAPATHS", "attacks", "load", "names", "read_npz", "snowball", "synthetic"]

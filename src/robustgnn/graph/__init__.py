@@ -13,6 +13,7 @@ from ._csr import CSRGraph, Pattern, pointers, totals
 from ._input import GraphLike, densified, group_messages, prepare, sparse_rows
 from ._relations import EdgeType, prepare_relations
 from ._simple import SimpleGraph, stored_edges, without_edges
+from ._unit import UnitGraph
 
 __all__ = [
     "Adjacency",
@@ -21,6 +22,7 @@ __all__ = [
     "GraphLike",
     "Pattern",
     "SimpleGraph",
+    "UnitGraph",
     "check_count",
     "check_edge_index",
     "check_ids",

@@ -22,11 +22,20 @@ def pointers(counts: Tensor) -> Tensor:
 class Pattern(Memo):
     """Where the edges are: int64 tensors, sorted by ``row`` (target), then ``col`` (source)."""
 
-    def __init__(self, row: Tensor, col: Tensor, num_targets: int, num_sources: int) -> None:
+    def __init__(
+        self,
+        row: Tensor,
+        col: Tensor,
+        num_targets: int,
+        num_sources: int,
+        indptr: Tensor | None = None,
+    ) -> None:
         super().__init__()
         self.row, self.col = row, col
         self.num_targets, self.num_sources = num_targets, num_sources
-        self.indptr = torch.searchsorted(row, torch.arange(num_targets + 1, device=row.device))
+        if indptr is None:
+            indptr = torch.searchsorted(row, torch.arange(num_targets + 1, device=row.device))
+        self.indptr = indptr
         seal(self.indptr, col)
 
     def with_diagonal(self) -> tuple[Pattern, Tensor, Tensor]:
@@ -46,7 +55,8 @@ class Pattern(Memo):
         def merged(ids: Tensor) -> Tensor:
             return ids.new_zeros(len(row) + total).scatter(0, loops, nodes).scatter(0, edges, ids)
 
-        return Pattern(merged(row), merged(col), self.num_targets, self.num_sources), edges, loops
+        size = self.num_targets, self.num_sources
+        return Pattern(merged(row), merged(col), *size, self.indptr + shift), edges, loops
 
 
 class CSRGraph(Adjacency):

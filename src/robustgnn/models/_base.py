@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,12 +11,26 @@ from ..nn import GraphStep
 from ._features import sparsified
 
 
+class WithFeatures(NamedTuple):
+    """What ``encode`` returns if the model weighs its edges by the raw features."""
+
+    h: Tensor
+    x: Tensor
+
+
 class NodeClassifier(torch.nn.Module):
     """A model in two parts: ``model(x, graph)`` is ``model.decode(model.encode(x), graph)``.
 
     Args:
         step: What the raw graph goes through first, such as :class:`robustgnn.nn.GDC`.
     """
+
+    default_epochs: ClassVar[int] = 200
+    """For :func:`robustgnn.fit`."""
+    local: ClassVar[bool] = False
+    """Whether :meth:`classify` only ever combines nodes along edges."""
+    adds_loops: ClassVar[bool] = False
+    """Whether, without a step, it starts by giving every node a self-loop."""
 
     def __init__(self, step: Any = None) -> None:
         super().__init__()
@@ -31,25 +45,27 @@ class NodeClassifier(torch.nn.Module):
     ) -> Tensor:
         return self.decode(self.encode(x), edge_index, edge_weight, batch)
 
-    def encode(self, x: Tensor) -> Tensor:
+    def encode(self, x: Tensor) -> Any:
         """The part that does not depend on the graph, with one row for each node."""
         ops.check_features(x)
-        return self.embed(sparsified(x))
+        x = sparsified(x)
+        return WithFeatures(self.embed(x), x) if self.graph.reads_features else self.embed(x)
 
     def decode(
         self,
-        h: Tensor,
+        h: Any,
         edge_index: GraphLike,
         edge_weight: Tensor | None = None,
         batch: Tensor | None = None,
     ) -> Tensor:
         """The logits, from the result of :meth:`encode` and the raw graph."""
-        return self.classify(h, self.graph(edge_index, edge_weight, h.size(0), h.dtype, batch))
+        h, x = h if isinstance(h, WithFeatures) else (h, None)
+        return self.classify(h, self.graph(edge_index, edge_weight, h.size(0), h.dtype, batch, x))
 
     @property
     def is_local(self) -> bool:
         """True if graphs side by side, with no ``batch``, give the same logits as each alone."""
-        return False
+        return self.local and self.graph.step is None
 
     def embed(self, x: Tensor) -> Tensor:
         raise NotImplementedError

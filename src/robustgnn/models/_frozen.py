@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 from torch_geometric.data import Data
+from torch_geometric.nn import Linear
 
 from .._files import fingerprint
 from ..graph import GraphLike
@@ -23,15 +24,20 @@ class FrozenModel:
 
     def __init__(self, model: Module, x: Tensor, num_nodes: int) -> None:
         self.model, self.x, self.num_nodes = model, x, num_nodes
-        self.encoded: Tensor | None = None
+        self.encoded: Any = None
         if isinstance(model, NodeClassifier) and type(model).forward is NodeClassifier.forward:
             with torch.no_grad():
                 self.encoded = model.encode(x)
 
     @property
+    def is_ours(self) -> bool:
+        """Whether it is known to be a pure function, which threads can share."""
+        return type(self.model).__module__.startswith(f"{__package__}.")
+
+    @property
     def is_local(self) -> bool:
         """Whether graphs side by side give the same logits as each alone."""
-        return self.encoded is not None and bool(self.model.is_local)
+        return self.is_ours and bool(self.model.is_local)
 
     def repeated(self, times: int) -> FrozenModel:
         """A local model, for this many graphs side by side."""
@@ -79,6 +85,26 @@ def replaced(owner: object, **values: Any) -> Iterator[None]:
 
 
 @contextmanager
+def _projecting_once(linear: Any, x: Tensor) -> Iterator[None]:
+    """A stock model spends most of its time multiplying the features by its first weights."""
+    forward, version = linear.forward, x._version
+    result: list[Tensor] = []
+
+    def remembering(*args: Any, **kwargs: Any) -> Tensor:
+        if torch.compiler.is_compiling() or not (args and args[0] is x and x._version == version):
+            return forward(*args, **kwargs)
+        if not result:
+            result.append(forward(*args, **kwargs).detach())
+        return result[0].clone()
+
+    linear.forward = remembering
+    try:
+        yield
+    finally:
+        del linear.forward
+
+
+@contextmanager
 def frozen(model: Module, data: Data) -> Iterator[FrozenModel]:
     """The model in eval mode, with layers such as ``GCNConv(cached=True)`` made to read the graph
     that they are given. It is left as it was found."""
@@ -89,4 +115,7 @@ def frozen(model: Module, data: Data) -> Iterator[FrozenModel]:
             if "cached" in vars(module):
                 caches = dict.fromkeys(key for key in vars(module) if key.startswith("_cached_"))
                 stack.enter_context(replaced(module, cached=False, **caches))
+            plain = type(module) in (torch.nn.Linear, Linear) and "forward" not in vars(module)
+            if plain and isinstance(data.x, Tensor) and not data.x.is_inference():
+                stack.enter_context(_projecting_once(module, data.x))
         yield FrozenModel(model.eval(), data.x, data.num_nodes)

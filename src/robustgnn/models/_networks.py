@@ -6,15 +6,19 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from .. import ops
-from ..graph import Adjacency
-from ..nn import EgoNeighborSeparateConv, Linear, SoftMedoidAggr
+from ..graph import Adjacency, check_count
+from ..nn import EgoNeighborSeparateConv, Linear, RobustAggregation
+from ..training import check_probabilities
 from ._base import NodeClassifier
 
 
 class MLP(NodeClassifier):
     """Features only: no change to the graph can move it."""
+
+    local = True
 
     def __init__(
         self, in_channels: int, out_channels: int, hidden_channels: int = 64, dropout: float = 0.5
@@ -24,10 +28,6 @@ class MLP(NodeClassifier):
         self.second = Linear(hidden_channels, out_channels, weight_initializer="glorot")
         self.dropout = torch.nn.Dropout(dropout)
 
-    @property
-    def is_local(self) -> bool:
-        return True
-
     def embed(self, x: Tensor) -> Tensor:
         return self.second(self.dropout(self.first(x).relu()))
 
@@ -35,9 +35,44 @@ class MLP(NodeClassifier):
         return h
 
 
-class GCN(NodeClassifier):
-    """``Â relu(Â x W₁ + b₁) W₂ + b₂``. ``Â`` is the step's result, or GCN's normalised graph."""
+class Propagated(NodeClassifier):
+    """``Σ γₖ Âᵏ mlp(x)``, with personalised PageRank's ``γ``: APPNP (Gasteiger et al., 2019) or,
+    if they are then learned, GPR-GNN (Chien et al., 2021)."""
 
+    local = adds_loops = True
+
+    def __init__(
+        self, *widths: int, alpha: float = 0.9, hops: int = 10, learn: bool = False, **options: Any
+    ) -> None:
+        super().__init__()
+        check_probabilities(alpha=alpha)
+        check_count("hops", hops)
+        self.mlp = MLP(*widths, **options)
+        self.initial = [alpha * (1 - alpha) ** k for k in range(hops)] + [(1 - alpha) ** hops]
+        self.gamma = torch.nn.Parameter(torch.tensor(self.initial)) if learn else None
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        if self.gamma is not None:
+            self.gamma.data.copy_(torch.tensor(self.initial))
+
+    def embed(self, x: Tensor) -> Tensor:
+        return self.mlp.embed(x)
+
+    def classify(self, h: Tensor, graph: Adjacency) -> Tensor:
+        graph, classes = graph.with_self_loops().normalized("sym"), h.size(1)
+        h = pad(h, (0, -classes % 8))  # or each product would pad it
+        *rest, last = self.initial if self.gamma is None else self.gamma.unbind()
+        out = h * last
+        for gamma in reversed(rest):
+            out = ops.weighted_sum(out, graph) + h * gamma
+        return out[:, :classes]
+
+
+class GCN(NodeClassifier):
+    """``Â relu(Â x W₁ + b₁) W₂ + b₂``, with GCN's normalised graph or a step's own weights."""
+
+    local = adds_loops = True
     separated_alternative = "Use models.create('graphsage', ..., aggr='gcn', combine='mix')"
 
     def __init__(
@@ -47,7 +82,7 @@ class GCN(NodeClassifier):
         hidden_channels: int = 64,
         dropout: float = 0.5,
         step: Any = None,
-        aggr: SoftMedoidAggr | None = None,
+        aggr: RobustAggregation | None = None,
     ) -> None:
         super().__init__(step)
         self.first = Linear(in_channels, hidden_channels, False, weight_initializer="glorot")
@@ -61,17 +96,13 @@ class GCN(NodeClassifier):
         torch.nn.init.zeros_(self.first_bias)
         torch.nn.init.zeros_(self.second_bias)
 
-    @property
-    def is_local(self) -> bool:
-        return self.graph.step is None
-
     def embed(self, x: Tensor) -> Tensor:
         return self.first(x)
 
     def classify(self, h: Tensor, graph: Adjacency) -> Tensor:
-        if self.graph.step is None:
+        if self.graph.step is None or self.graph.reads_features:  # it only prunes
             graph = graph.with_self_loops().normalized("sym")
-        h = self.dropout((self._spread(h, graph) + self.first_bias).relu())
+        h = self.dropout((self._spread(h, graph) + self.first_bias).relu_())
         return self._spread(self.second(h), graph) + self.second_bias
 
     def _spread(self, h: Tensor, graph: Adjacency) -> Tensor:
@@ -108,4 +139,4 @@ class GraphSAGE(NodeClassifier):
     def classify(self, h: Tensor, graph: Adjacency) -> Tensor:
         ego, messages = h.tensor_split([self.first.lin_ego.out_channels], 1)
         h = self.first.over_graph(ego, messages, graph)
-        return self.second(self.dropout(h.relu()), graph)
+        return self.second(self.dropout(h.relu_()), graph)

@@ -1,9 +1,10 @@
 """Layers that drop into PyTorch Geometric models."""
 
-from ..transforms import GDC, LowRankAdj
+from ..transforms import GDC, JaccardPrune, LowRankAdj, TwoHop
 from ._aggr import RobustAggregation, SoftMedianAggr, SoftMedoidAggr
 from ._calling import accepts, weight_argument
 from ._ego_conv import EgoNeighborSeparateConv
+from ._guard import GuardAttention
 from ._layer import GraphLayer
 from ._linear import Linear
 from ._metapath import MetapathAttention, PurifyMetapathAttention
@@ -17,6 +18,8 @@ __all__ = [
     "EgoNeighborSeparateConv",
     "GraphLayer",
     "GraphStep",
+    "GuardAttention",
+    "JaccardPrune",
     "Linear",
     "LowRankAdj",
     "MetapathAttention",
@@ -26,6 +29,7 @@ __all__ = [
     "SoftMedianAggr",
     "SoftMedoidAggr",
     "SoftMedoidConv",
+    "TwoHop",
     "accepts",
     "separate_ego",
     "weight_argument",

@@ -18,7 +18,7 @@ class Preprocessed(Module):
     the whole defence. The step runs once for each graph; any change to the edges is noticed.
 
     Args:
-        step: :class:`GDC` or :class:`LowRankAdj`.
+        step: :class:`GDC`, :class:`LowRankAdj`, :class:`JaccardPrune` or :class:`TwoHop`.
         model: Called as ``model(x, edge_index, edge_weight=...)`` with the new edges. A low-rank
             matrix is passed whole, as ``edge_index``, if every conv is ours and takes a mean, a
             sum, or a robust aggregator with its own ``k``.
@@ -42,7 +42,7 @@ class Preprocessed(Module):
         **kwargs: Any,
     ) -> Any:
         """``batch`` keeps a batch's graphs apart, and goes on to a model that takes it."""
-        graph = self.graph(edge_index, edge_weight, x.size(0), x.dtype, batch)
+        graph = self.graph(edge_index, edge_weight, x.size(0), x.dtype, batch, x)
         if batch is not None and accepts(self.model, "batch"):
             kwargs["batch"] = batch
         if isinstance(graph, LowRankOperator):

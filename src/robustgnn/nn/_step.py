@@ -14,7 +14,7 @@ class GraphStep(GraphLayer):
     """Prepares a graph and runs a step on it, once for each graph; any edit is noticed.
 
     Args:
-        step: :class:`GDC`, :class:`LowRankAdj`, or None to prepare the graph only.
+        step: One from :mod:`robustgnn.transforms`, or None to prepare the graph only.
     """
 
     def __init__(self, step: Any) -> None:
@@ -27,6 +27,10 @@ class GraphStep(GraphLayer):
         self.step = step
         self._last_input: list[Any] = []
 
+    @property
+    def reads_features(self) -> bool:
+        return getattr(self.step, "reads_features", False)
+
     def forward(
         self,
         edge_index: GraphLike,
@@ -34,13 +38,16 @@ class GraphStep(GraphLayer):
         num_nodes: int,
         dtype: torch.dtype,
         batch: Tensor | None = None,
+        x: Tensor | None = None,
     ) -> Adjacency:
-        if self.explain and self.step is not None and not ops.is_relaxed():
+        if self.explain and self.step and not (self.reads_features or ops.is_relaxed()):
             raise NotImplementedError(
                 f"{self.step} is not differentiable in the edges, so an edge mask cannot pass "
                 "through it. Explain within robustgnn.ops.relaxed(), for an approximate gradient"
             )
         graph = prepare(edge_index, self.masked(edge_index, edge_weight), num_nodes, dtype=dtype)
+        if self.reads_features:
+            return self.step.transform(graph.to_csr(), x)
         return graph if self.step is None else self._run(edge_index, graph, batch)
 
     @torch.compiler.disable

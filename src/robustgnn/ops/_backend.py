@@ -39,6 +39,11 @@ def use_backend(name: str) -> Iterator[None]:
         _state.requested = before
 
 
+def requested_backend() -> str:
+    """What :func:`use_backend` has set for this thread."""
+    return _state.requested
+
+
 def last_backend(op: str | None = None) -> str | None:
     """The back end that last ran ``op`` (any op by default) in this thread, if one did."""
     return _state.ran.get(op)

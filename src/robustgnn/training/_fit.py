@@ -34,7 +34,7 @@ def fit(
     data: Data | HeteroData,
     *,
     seed: int | None = 0,
-    epochs: int = 200,
+    epochs: int | None = None,
     lr: float = 0.01,
     weight_decay: float = 5e-4,
     patience: int | None = 100,
@@ -56,7 +56,7 @@ def fit(
         data: With ``y``, ``train_mask`` and ``val_mask``. Other labels are never read.
         seed: For dropout and lazy weights; the global random state is left as found. None draws
             from the global state.
-        epochs: The most full-batch steps to take.
+        epochs: The most full-batch steps to take: the model's ``default_epochs``, or 200.
         lr: Adam's learning rate.
         weight_decay: Adam's weight decay.
         patience: Stop after this many epochs without a better validation accuracy (or an equal
@@ -67,6 +67,7 @@ def fit(
         node_type: The labelled type, if several have a ``train_mask``.
         progress: Show a bar; by default, on a terminal.
     """
+    epochs = getattr(model, "default_epochs", 200) if epochs is None else epochs
     check_count("epochs", epochs)
     task = NodeTask(model, data, node_type)
     (train, train_y), (val, val_y) = task.labelled("train_mask"), task.labelled("val_mask")

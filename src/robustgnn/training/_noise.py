@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from ..graph import SimpleGraph, check_count
+from ..graph import Pattern, SimpleGraph, UnitGraph, check_count
 
 MAX_ADDED = 50_000_000
 SELECTION, ESTIMATION, TRAINING, VALIDATION = range(4)
@@ -46,18 +46,32 @@ class EdgeNoise:
         self._looped = np.zeros(graph.num_nodes, bool)
         self._looped[graph.loops.numpy(force=True)] = True
 
-    def sample(self, stream: int, indices: Sequence[int]) -> Tensor:
-        """The ``edge_index`` of these samples, side by side as in a batch, sorted by target."""
+    def sample(self, stream: int, index: int) -> Tensor:
+        """An ``edge_index``, sorted by target."""
+        return self.prepared(stream, [index]).to_edges()[0]
+
+    def prepared(
+        self,
+        stream: int,
+        indices: Sequence[int],
+        dtype: torch.dtype = torch.float32,
+        all_loops: bool = False,
+    ) -> UnitGraph:
+        """These samples side by side, as in a batch."""
         from ..ops.numba.edge_noise import merge
 
         graph, draws = self.graph, [self._draw(stream, index) for index in indices]
+        looped = np.ones_like(self._looped) if all_loops else self._looped
+        loops, size = len(draws) * int(np.count_nonzero(looped)), len(draws) * graph.num_nodes
         most = sum(np.count_nonzero(kept) + len(added) for kept, added in draws)
-        room = most * (1 if graph.directed else 2) + len(draws) * len(graph.loops)
-        out, size = np.empty((2, room), np.int64), 0
+        ends = torch.empty(2, most * (1 if graph.directed else 2) + loops, dtype=torch.long)
+        indptr, device = np.zeros(size + 1, np.int64), graph.edges.device
         for at, draw in enumerate(draws):
             shift = at * graph.num_nodes
-            size += merge(self._edges, *draw, self._looped, graph.directed, shift, out[:, size:])
-        return torch.from_numpy(out[:, :size]).to(graph.edges.device)
+            merge(self._edges, *draw, looped, graph.directed, shift, *ends.numpy(), indptr)
+        col, row = ends[:, : indptr[-1]].to(device)
+        pattern = Pattern(row, col, size, size, torch.from_numpy(indptr).to(device))
+        return UnitGraph(pattern, dtype, loops, not graph.directed)
 
     def _draw(self, stream: int, index: int) -> tuple[Any, Any]:
         """Which edges stay, and a coin for every pair: the gaps between heads are geometric."""
@@ -79,4 +93,4 @@ def noisy_copies(data: Data, p_add: float, p_del: float) -> Callable[[int, int],
         return lambda *_: data
     graph = SimpleGraph.of(data)
     noise = EdgeNoise(graph, p_add, p_del, int(torch.randint(2**62, ())))
-    return lambda stream, index: graph.written_to(data, noise.sample(stream, [index]))
+    return lambda stream, index: graph.written_to(data, noise.sample(stream, index))

@@ -3,23 +3,20 @@ from __future__ import annotations
 import math
 
 from torch import Tensor
-from torch_geometric.data import Batch, Data
-from torch_geometric.transforms import BaseTransform
 
 from .. import ops
-from ..graph import CSRGraph, check_count, prepare, stored_edges, without_edges
+from ..graph import CSRGraph, check_count
+from ._base import GraphTransform
 
 
-class GDC(BaseTransform):
+class GDC(GraphTransform):
     r"""Graph diffusion, from "Diffusion Improves Graph Learning" (Gasteiger et al., 2019).
 
     .. math::
         S = \alpha (I - (1 - \alpha) T)^{-1} \quad\text{or}\quad S = e^{-t (I - T)},
         \qquad T = D^{-1/2} (A + I) D^{-1/2}
 
-    Each target keeps its largest entries of :math:`S`, normalised to sum 1. Called on a ``Data``
-    or ``Batch``, it reads ``edge_index`` and ``edge_weight`` (or ``adj_t``) and returns a copy
-    with new ``edge_index`` and ``edge_weight``, and no other per-edge attribute.
+    Each target keeps its largest entries of :math:`S`, normalised to sum 1.
 
     Args:
         alpha: The chance that the walk ends at each step, in (0, 1].
@@ -55,23 +52,6 @@ class GDC(BaseTransform):
         """The same step on a prepared graph. No walk leaves its graph, so ``batch`` is unused."""
         series = ops.diffusion_series(self.alpha, self.t, graph.weight.dtype)
         return ops.diffuse(graph, series, self.k, self.threshold or 0.0, self.eps).normalized("row")
-
-    def forward(self, data: Data) -> Data:
-        if not isinstance(data, Data):
-            raise TypeError(f"Expected a homogeneous 'Data' object, got {type(data).__name__}")
-        count, x = data.num_nodes, data.x
-        dtype = x.dtype if isinstance(x, Tensor) and x.is_floating_point() else None
-        result = self.transform(prepare(stored_edges(data), data.edge_weight, count, dtype=dtype))
-        data = without_edges(data)
-        data.edge_index, data.edge_weight = result.to_edges()
-        if isinstance(data, Batch) and hasattr(data, "_slice_dict"):
-            # A batch remembers where each graph's edges are, in order to be taken apart again.
-            nodes, edges = data.ptr.cpu(), result.indptr[data.ptr].cpu()
-            slices = {key: at for key, at in data._slice_dict.items() if key in data}
-            data._slice_dict = {**slices, "edge_index": edges, "edge_weight": edges}
-            shifts = {"edge_index": nodes[:-1], "edge_weight": nodes[:-1] * 0}
-            data._inc_dict = {**data._inc_dict, **shifts}
-        return data
 
     def __repr__(self) -> str:
         options = {**vars(self), "alpha": self.alpha if self.t is None else None}

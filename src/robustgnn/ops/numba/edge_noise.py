@@ -9,9 +9,17 @@ from ._launch import Array, kernel
 
 @kernel
 def merge(
-    edges: Array, kept: Array, added: Array, looped: Array, directed: bool, shift: int, out: Array
-) -> int:
-    """Writes sources and targets, plus ``shift``, into the rows of ``out``; returns their count.
+    edges: Array,
+    kept: Array,
+    added: Array,
+    looped: Array,
+    directed: bool,
+    shift: int,
+    col: Array,
+    row: Array,
+    indptr: Array,
+) -> None:
+    """Appends a graph to a CSR matrix, as its rows from ``shift`` on.
 
     ``edges`` and ``added`` ascend, and end in an id past the last pair. A pair in ``added`` that
     is one of ``edges`` is passed over.
@@ -19,6 +27,7 @@ def merge(
     count = len(looped)
     sources, ends = np.empty(len(edges) + len(added) + count, np.int64), np.empty(count, np.int64)
     starts = np.zeros(count + 1, np.int64)
+    starts[0] = indptr[shift]
     i = j = size = first = 0
     for v in range(count):
         last, begin = first + (count - 1 if directed else v), size
@@ -40,14 +49,14 @@ def merge(
         ends[v], first = size, last
     for v in range(count):
         starts[v + 1] += starts[v]
+        indptr[shift + v + 1] = starts[v + 1]
     begin = 0
     for v in range(count):
         for e in range(begin, ends[v]):
             u = sources[e]
-            out[0, starts[v]], out[1, starts[v]] = u + shift, v + shift
+            col[starts[v]], row[starts[v]] = u + shift, v + shift
             starts[v] += 1
             if not directed and u != v:  # row u has its lower sources already
-                out[0, starts[u]], out[1, starts[u]] = v + shift, u + shift
+                col[starts[u]], row[starts[u]] = v + shift, u + shift
                 starts[u] += 1
         begin = ends[v]
-    return starts[count]

@@ -1,0 +1,31 @@
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from ._csr import CSRGraph, Pattern
+
+
+class UnitGraph(CSRGraph):
+    """A graph whose weights are all 1. What its maker knows of it need not be worked out.
+
+    Args:
+        loops: How many self-loops it has.
+        symmetric: Whether every edge has its reverse.
+    """
+
+    def __init__(self, pattern: Pattern, dtype: torch.dtype, loops: int, symmetric: bool) -> None:
+        super().__init__(pattern, torch.ones_like(pattern.col, dtype=dtype))
+        self.loops, self.symmetric = loops, symmetric
+
+    def degree(self) -> Tensor:
+        return self.indptr.diff().to(self.weight.dtype)
+
+    def out_degree(self) -> Tensor:
+        return self.degree() if self.symmetric else super().out_degree()
+
+    def with_self_loops(self) -> CSRGraph:  # type: ignore[override]
+        return self if self.loops == self.num_targets else super().with_self_loops()
+
+    def without_self_loops(self) -> CSRGraph:
+        return super().without_self_loops() if self.loops else self

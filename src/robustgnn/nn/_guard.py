@@ -1,0 +1,48 @@
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from .. import ops
+from ..graph import CSRGraph, GraphLike, inverse, totals
+from ._layer import GraphLayer
+
+
+class GuardAttention(GraphLayer):
+    r"""GNNGuard's edge weights (Zhang and Zitnik, NeurIPS 2020, Eq. 3 and 4), for any layer.
+
+    With :math:`s_{vu}` the cosine of two neighbours' features, or 0 if that is under the
+    threshold, and :math:`n_v` the number of neighbours that remain:
+
+    .. math::
+        \alpha_{vu} = \frac{s_{vu}}{\sum_u s_{vu}} \frac{n_v}{n_v + 1}, \qquad
+        \alpha_{vv} = \frac{1}{n_v + 1}
+
+    An edge's weight counts it that many times. No gradient passes through the cosine.
+
+    Args:
+        threshold: The least cosine for an edge to stay.
+    """
+
+    takes_operators = False
+
+    def __init__(self, threshold: float = 0.1) -> None:
+        super().__init__()
+        if not 0 < threshold <= 1:
+            raise ValueError(f"Expected 'threshold' in (0, 1], got {threshold}")
+        self.threshold = threshold
+
+    def forward(
+        self, x: Tensor, edge_index: GraphLike, edge_weight: Tensor | None = None
+    ) -> CSRGraph:
+        """A prepared graph with self-loops, whose rows sum to 1. ``to_edges()`` lists it."""
+        graph = self.read(x, edge_index, edge_weight)[2].to_csr().without_self_loops()
+        cosine = ops.edge_similarity(x, graph)
+        kept = graph.weight * (cosine >= self.threshold)
+        count, alike = totals(kept, graph.row, len(x)), CSRGraph(graph.pattern, kept * cosine)
+        # n / Σs is 1 over the mean cosine, for which any value will do while no edge remains.
+        ratio = torch.where(count > 0, count * inverse(alike.degree()), 1 / self.threshold**0.5)
+        return alike.scaled(ratio / (count + 1)).plus_diagonal(1 / (count + 1))
+
+    def __repr__(self) -> str:
+        return f"GuardAttention(threshold={self.threshold})"

@@ -1,0 +1,56 @@
+"""The nodes at distance two."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from ..graph import CSRGraph, Pattern, pointers, prepare
+from ._relaxed import present
+
+MAX_PATHS = 500_000_000
+
+
+def two_hop(graph: CSRGraph) -> CSRGraph:
+    """``min(A², 1) ⊙ (1 − min(A, 1))``, with no self-loop before or after.
+
+    With weights of 1, this links the nodes that have a path of two edges but no edge.
+    """
+    graph = graph.without_self_loops()
+    real = present(graph)
+    if (paths := int(real.indptr.diff()[real.col].sum())) > MAX_PATHS:
+        raise ValueError(
+            f"This graph has {paths:,} paths of two edges, and the limit is {MAX_PATHS:,}. Use a "
+            "model that takes one hop at a time, such as 'graphsage'"
+        )
+    if graph.weight.requires_grad and torch.is_grad_enabled():
+        return _differentiable(graph)
+    matrix = real.to_scipy()
+    far = (matrix @ matrix).tocsc().tocsr()  # sorts it in linear time
+    far.data.clip(max=1, out=far.data)
+    far = (far - far * matrix.minimum(1)).tocoo()
+    apart = far.row != far.col
+    row, col, weight = (torch.from_numpy(a[apart]) for a in (far.row, far.col, far.data))
+    pattern = Pattern(row.to(graph.col), col.to(graph.col), graph.num_targets, graph.num_sources)
+    return CSRGraph(pattern, weight.to(graph.weight))
+
+
+def _differentiable(graph: CSRGraph) -> CSRGraph:
+    """Path by path. One with two edges of weight 0 has neither a value nor a gradient."""
+    real, absent = graph.without_zeros(), graph.select(graph.weight == 0)
+    ends, weights = zip(_paths(graph, real), _paths(real, absent), strict=True)
+    far = prepare(torch.cat(ends, 1), torch.cat(weights), graph.num_targets)
+    near, keys = (g.row * graph.num_sources + g.col for g in (graph, far))
+    at = torch.searchsorted(near[:-1], keys)
+    direct = graph.weight.index_select(0, at).clamp(max=1) * (near[at] == keys)
+    return CSRGraph(far.pattern, far.weight.clamp(max=1) * (1 - direct) * (far.row != far.col))
+
+
+def _paths(last: CSRGraph, first: CSRGraph) -> tuple[Tensor, Tensor]:
+    """The ends and weights of the paths that take an edge of ``first``, then one of ``last``."""
+    counts = first.indptr.diff()[last.col]
+    late = torch.repeat_interleave(counts)
+    early = (first.indptr[last.col] - pointers(counts)[:-1])[late]
+    early += torch.arange(len(late), device=late.device)
+    weight = last.weight.index_select(0, late) * first.weight.index_select(0, early)
+    return torch.stack([first.col[early], last.row[late]]), weight

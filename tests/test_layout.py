@@ -4,8 +4,19 @@ from pathlib import Path
 import robustgnn
 
 ORDER = [
-    *("_files", "_progress", "_random", "graph", "ops", "transforms", "nn", "training", "models"),
-    *("attack", "certify", "datasets", "evaluation"),
+    *(
+        "__version__",
+        "_files",
+        "_progress",
+        "_random",
+        "graph",
+        "ops",
+        "transforms",
+        "nn",
+        "training",
+        "models",
+    ),
+    *("attack", "certify", "datasets", "evaluation", "cli"),
 ]
 
 

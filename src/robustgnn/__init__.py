@@ -1,11 +1,13 @@
 """Graph neural networks that hold up against adversarial edge changes."""
 
 from . import attack, certify, datasets, evaluation, graph, models, nn, ops, training, transforms
+from .evaluation import audit
 from .training import fit
 
 __version__ = "0.1.0.dev0"
 __all__ = [
     "attack",
+    "audit",
     "certify",
     "datasets",
     "evaluation",

@@ -8,9 +8,10 @@ import os
 import uuid
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 import torch
@@ -35,24 +36,52 @@ def fingerprint(*parts: object) -> str:
     return digest.hexdigest()
 
 
-def save_archive(
-    path: FilePath, kind: str, version: int, header: Mapping[str, Any], **tensors: Tensor
-) -> None:
+@contextmanager
+def atomic(path: FilePath) -> Iterator[BinaryIO]:
     """Writes the whole file or, after a failure or a kill, leaves the old one as it was."""
-    path = Path(path).resolve()
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {path}: there is no folder {path.parent}")
-    arrays: dict[str, Any] = {name: t.numpy(force=True) for name, t in tensors.items()}
-    text = json.dumps({"format": f"robustgnn {kind}", "version": version, **header})
+    path = check_writable(path)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("xb") as file:
-            np.savez_compressed(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def check_writable(path: FilePath) -> Path:
+    path = Path(path).resolve()
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {path}: there is no folder {path.parent}")
+    if path.is_dir():
+        raise IsADirectoryError(f"Cannot write {path}: it is a folder")
+    return path
+
+
+def stamped(kind: str, version: int, header: Mapping[str, Any]) -> dict[str, Any]:
+    return {"format": f"robustgnn {kind}", "version": version, **header}
+
+
+def unstamped(kind: str, version: int, header: dict[str, Any]) -> dict[str, Any]:
+    found, written = header.pop("format", "something else"), header.pop("version", None)
+    if found != f"robustgnn {kind}":
+        raise ValueError(f"it holds {found}")
+    if written != version:
+        raise ValueError(
+            f"it has format version {written}, and this release reads {version}. Upgrade robustgnn"
+        )
+    return header
+
+
+def save_archive(
+    path: FilePath, kind: str, version: int, header: Mapping[str, Any], **tensors: Tensor
+) -> None:
+    arrays: dict[str, Any] = {name: t.numpy(force=True) for name, t in tensors.items()}
+    text = json.dumps(stamped(kind, version, header))
+    with atomic(path) as file:
+        np.savez_compressed(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
 
 
 def load_archive(path: FilePath, kind: str, version: int, build: Callable[..., T]) -> T:
@@ -65,14 +94,7 @@ def load_archive(path: FilePath, kind: str, version: int, build: Callable[..., T
             with np.load(file, allow_pickle=False) as archive:
                 arrays = dict(archive)
             header = json.loads(arrays.pop("header").tobytes()) if "header" in arrays else {}
-            found, written = header.pop("format", "something else"), header.pop("version", None)
-            if found != f"robustgnn {kind}":
-                raise ValueError(f"it holds {found}")
-            if written != version:
-                raise ValueError(
-                    f"it has format version {written}, and this release reads {version}. "
-                    "Upgrade robustgnn"
-                )
+            header = unstamped(kind, version, header)
             return build(**header, **{k: torch.from_numpy(a) for k, a in arrays.items()})
         except (ValueError, TypeError, AttributeError, zipfile.BadZipFile, zlib.error) as error:
             raise ValueError(f"Cannot read {path} as a {kind}: {error}") from error

@@ -1,7 +1,7 @@
 """Attacks on a graph's edges."""
 
 from ._adaptive import AdaptiveAttack
-from ._base import Attack
+from ._base import Attack, flip_count, node_list
 from ._metattack import Metattack
 from ._nettack import Nettack
 from ._perturbation import Perturbation
@@ -18,5 +18,7 @@ __all__ = [
     "Nettack",
     "Perturbation",
     "RandomFlips",
+    "flip_count",
+    "node_list",
     "select_targets",
 ]

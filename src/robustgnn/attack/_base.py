@@ -128,8 +128,8 @@ class Attack(ABC):
                 f"{name} is defined for undirected graphs, and this one is directed. Use PRBCD or "
                 "AdaptiveAttack, or add the reverse edges with to_undirected"
             )
-        nodes: list[Any] = [None] if targets is None else _node_list(targets, graph.num_nodes)
-        goals = [Goal(_flip_count(budget, graph, node), node) for node in nodes]
+        nodes: list[Any] = [None] if targets is None else node_list(targets, graph.num_nodes)
+        goals = [Goal(flip_count(budget, graph, node), node) for node in nodes]
         device, results = graph.edges.device, {}
         with ExitStack() as stack, torch.inference_mode(False), torch.no_grad():
             with seeded(self.seed, device):
@@ -153,7 +153,7 @@ class Attack(ABC):
         return bar(range(count), title or type(self).__name__, self.progress)
 
 
-def _node_list(targets: Any, num_nodes: int) -> list[int]:
+def node_list(targets: Any, num_nodes: int) -> list[int]:
     nodes = torch.as_tensor(list(targets) if isinstance(targets, set | range) else targets)
     if nodes.dtype == torch.bool and nodes.shape == (num_nodes,):
         nodes = nodes.nonzero().flatten()
@@ -166,7 +166,7 @@ def _node_list(targets: Any, num_nodes: int) -> list[int]:
     return list(dict.fromkeys(nodes.flatten().tolist()))
 
 
-def _flip_count(budget: Any, graph: SimpleGraph, target: int | None) -> int:
+def flip_count(budget: Any, graph: SimpleGraph, target: int | None) -> int:
     if target is not None and isinstance(budget, Mapping):
         if target not in budget:
             raise ValueError(f"'budget' has no entry for target {target}")

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
+from torch_geometric.data import Data
 
 from .. import ops
 from ..graph import CSRGraph, SimpleGraph, check_option, prepare
@@ -48,15 +49,19 @@ class Metattack(Attack):
         check_option("variant", self.variant, ("self", "train"))
         check_cutoff(self.degree_cutoff)
 
-    def prepare(self, setting: Setting) -> Finder:
-        clean, count = setting.graph, setting.graph.num_nodes
-        known = len(labelled(setting.data, "train_mask")[0])
+    @staticmethod
+    def check_size(data: Data) -> None:
+        count, known = data.num_nodes, len(labelled(data, "train_mask")[0])
         if count > MAX_NODES or count * known > MAX_STORED:
             raise ValueError(
                 f"Metattack scores every pair for every flip. It takes up to {MAX_NODES:,} nodes, "
                 f"and {MAX_STORED:,} nodes × training nodes; got {count:,} and {count * known:,}. "
                 "Use PRBCD"
             )
+
+    def prepare(self, setting: Setting) -> Finder:
+        self.check_size(setting.data)
+        clean = setting.graph
         surrogate = Surrogate(setting.data, clean)
         nodes, labels = surrogate.train, surrogate.labels
         if self.variant == "self":

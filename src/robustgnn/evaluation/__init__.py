@@ -1,5 +1,19 @@
 """Measures of graphs, attacks and models."""
 
+from ._audit import ATTACKS, TESTS, audit
 from ._homophily import ChangeAnalysis, analyze_changes, homophily_ratio
+from ._report import Report
+from ._results import Cell
+from ._subject import build_model
 
-__all__ = ["ChangeAnalysis", "analyze_changes", "homophily_ratio"]
+__all__ = [
+    "ATTACKS",
+    "TESTS",
+    "Cell",
+    "ChangeAnalysis",
+    "Report",
+    "analyze_changes",
+    "audit",
+    "build_model",
+    "homophily_ratio",
+]

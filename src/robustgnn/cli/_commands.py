@@ -1,0 +1,162 @@
+"""What each command does."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import platform
+import statistics
+import sys
+from argparse import Namespace
+from functools import reduce
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.nn import Module
+from torch_geometric.data import Data
+
+from .. import attack as attacks
+from .. import datasets, evaluation, ops
+from .._files import check_writable
+from ..certify import check_settings, randomized_smoothing
+from ..graph import SimpleGraph
+from ..models import frozen
+from ..training import fit, labelled
+
+ATTACKS = {
+    "adaptive": attacks.AdaptiveAttack,
+    "prbcd": attacks.PRBCD,
+    "metattack": attacks.Metattack,
+    "nettack": attacks.Nettack,
+    "dice": attacks.DICE,
+    "random": attacks.RandomFlips,
+}
+
+
+def audit(args: Namespace) -> None:
+    report = evaluation.audit(
+        {name: _recipe(name) for name in args.models},
+        _data(args),
+        seeds=args.seeds,
+        budgets=args.budgets,
+        tests=args.tests,
+        certify=args.certify and _noise(args),
+        attack=args.attack,
+        targets=args.targets,
+        fit_options={"epochs": args.epochs} if args.epochs is not None else None,
+        cache=args.out and args.out / "cache",
+        progress=args.progress,
+    )
+    if args.out:
+        for kind in ("json", "csv", "html"):
+            getattr(report, f"to_{kind}")(args.out / f"report.{kind}")
+    print(report)
+    if args.out:
+        print(f"\nWrote {args.out / 'report.html'}, .json and .csv")
+    if failed := report.failures:
+        raise RuntimeError(f"{len(failed)} of {len(report.cells)} tests failed: {failed[0].note}")
+
+
+def attack(args: Namespace) -> None:
+    data, budget = _data(args), args.budget
+    if budget is None:
+        budget = "degree" if args.targets else 0.05
+    if args.out and args.targets:
+        args.out.mkdir(parents=True, exist_ok=True)
+    elif args.out:
+        _check_output(args, args.out)
+    model, call = _model(args, data), ATTACKS[args.attack](seed=args.seed, progress=args.progress)
+    found: Any = call(data, budget, model=model, targets=args.targets)
+    flips = list(found.values()) if args.targets else [found]
+    for p in flips if args.out else []:
+        p.save(args.out / f"{p.target}.npz" if args.targets else args.out)
+    scored = [[p.target] if args.targets else labelled(data, "test_mask")[0] for p in flips]
+
+    def accuracy(model: Module, graphs: list[Data]) -> str:
+        with frozen(model, data) as call, torch.no_grad():
+            outs = (call(SimpleGraph.of(graph).edge_index).argmax(1) == data.y for graph in graphs)
+            shares = (out[nodes].double().mean() for out, nodes in zip(outs, scored, strict=True))
+            return f"{statistics.fmean(shares):.1%}"
+
+    graphs = [p.apply(data) for p in flips]
+    print(*flips, f"Accuracy on {sum(map(len, scored)):,} nodes:", sep="\n")
+    print(f"  clean     {accuracy(model, [data] * len(flips))}")
+    print(f"  attacked  {accuracy(model, graphs)}")
+    if args.attack == "metattack" and not args.trained:
+        print(f"  retrained {accuracy(_model(args, graphs[0]), graphs)}")
+
+
+def certify(args: Namespace) -> None:
+    data, noise = _data(args), _noise(args)
+    check_settings(args.p_add, args.p_del, args.alpha, 1)
+    if args.out:
+        _check_output(args, args.out)
+    options = {"p_add": args.p_add, "p_del": args.p_del} if args.train_with_noise else {}
+    model = _model(args, data, **options)
+    cert = randomized_smoothing(
+        model, data, **noise, seed=args.seed, checkpoint=args.checkpoint, progress=args.progress
+    )
+    if args.out:
+        cert.save(args.out)
+    print(cert)
+
+
+def info(_: Namespace) -> None:
+    print(f"{'python':<17}{platform.python_version()}")
+    required = "robustgnn", "torch", "torch-geometric", "numpy", "scipy", "numba"
+    for name in (*required, "triton", "torch-scatter", "torch-sparse", "matplotlib"):
+        found = next(iter(metadata.distributions(name=name)), None)
+        print(f"{name:<17}{found.version if found else 'not installed'}")
+    devices = {f"cuda:{i}": torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())}
+    for device, name in {"cpu": f"{torch.get_num_threads()} threads", **devices}.items():
+        ops.weighted_sum(torch.ones(1, 1, device=device), torch.zeros(2, 1, device=device).long())
+        print(f"{device:<17}{name}, {ops.last_backend()} back end")
+
+
+def _noise(args: Namespace) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in ("p_add", "p_del", "samples", "alpha")}
+
+
+def _check_output(args: Namespace, path: Path) -> None:
+    if check_writable(path) == Path(args.data).resolve():
+        raise ValueError(f"--out names the input, {path}")
+
+
+def _data(args: Namespace) -> Data:
+    known = [name for name in datasets.names() if name not in datasets.METAPATHS]
+    if args.data == "synthetic":
+        data = datasets.synthetic(400, degree=4)
+    elif args.data.lower() in known:
+        data = datasets.load(args.data)
+    elif Path(args.data).is_file():
+        data = datasets.read_npz(args.data, undirected=not args.directed)
+    else:
+        raise FileNotFoundError(f"{args.data!r} is no file, nor one of {', '.join(known)}")
+    try:
+        return data.to(torch.empty(0, device=args.device).device)
+    except (RuntimeError, AssertionError) as error:
+        raise ValueError(f"Cannot use the device {args.device!r}: {error}") from error
+
+
+def _recipe(name: str) -> Any:
+    where, colon, factory = name.rpartition(":")
+    if not colon:
+        return name
+    path = Path(where)
+    sys.path.insert(0, str(path.resolve().parent) if path.suffix == ".py" else os.getcwd())
+    try:
+        module = importlib.import_module(path.stem if path.suffix == ".py" else where)
+        return reduce(getattr, factory.split("."), module)
+    except Exception as error:
+        raise ImportError(f"Cannot load {name}: {type(error).__name__}: {error}") from error
+
+
+def _model(args: Namespace, data: Data, **options: Any) -> Module:
+    if args.trained and ":" not in args.model:
+        raise ValueError("--trained needs --model module:factory, which returns a trained model")
+    model = evaluation.build_model(_recipe(args.model), data, args.seed)
+    if not args.trained:
+        fit(model, data, seed=args.seed, epochs=args.epochs, progress=args.progress, **options)
+    return model

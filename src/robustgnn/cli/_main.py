@@ -1,0 +1,128 @@
+"""Arguments, errors and exit codes."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from .. import __version__, models
+from ..evaluation import ATTACKS, TESTS
+from . import _commands
+
+_EXIT_CODES = (
+    "Exit codes: 0 done; 1 it ran, but something failed; 2 bad arguments or input; 130 interrupted."
+)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message}\n")
+
+
+def budget(text: str) -> int | float | str:
+    if text.endswith("%"):
+        return round(float(text[:-1]) / 100, 12)
+    return text if text == "degree" else int(text) if text.isdecimal() else float(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    about = "Measure how a graph neural network holds up against adversarial edge changes."
+    parser = _Parser("robustgnn", description=about, epilog=_EXIT_CODES)
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="command")
+    known = f"A MODEL is module:factory, file.py:factory, or one of: {', '.join(models.names())}."
+    sizes = "a share of the edges (5%% or 0.05), a number of flips or, with targets, 'degree'"
+
+    def command(name: str, text: str) -> Any:
+        sub = commands.add_parser(
+            name, help=text, description=text, epilog=f"{known} {_EXIT_CODES}"
+        )
+        sub.set_defaults(run=getattr(_commands, name))
+        sub.add_argument(
+            "data",
+            nargs="?",
+            default="synthetic",
+            help="cora, citeseer, fb100, snap, or your own .npz (default: a small synthetic graph)",
+        )
+        sub.add_argument("--directed", action="store_true", help="keep your file's directions")
+        sub.add_argument("--device", default="cpu", help="such as cuda (default: cpu)")
+        sub.add_argument("--epochs", type=int, help="of training (default: the model's own)")
+        sub.add_argument(
+            "--progress", action=argparse.BooleanOptionalAction, help="default: on a terminal"
+        )
+        sub.add_argument("--traceback", action="store_true", help="show where an error came from")
+        return sub.add_argument
+
+    def one_model(add: Any) -> None:
+        add("--model", default="gcn", help="default: gcn")
+        add("--trained", action="store_true", help="the factory returns a trained model")
+        add("--seed", type=int, default=0, help="default: 0")
+
+    def noise(add: Any) -> None:
+        add("--p-add", type=float, default=0.001, help="chance to add a pair (default: 0.001)")
+        add("--p-del", type=float, default=0.4, help="chance to delete an edge (default: 0.4)")
+        add("--samples", type=int, default=10_000, help="noisy graphs (default: 10000)")
+        add("--alpha", type=float, default=0.01, help="a node's chance of error (default: 0.01)")
+
+    add = command("audit", "Train and attack several models, and compare their worst cases.")
+    default = ["gcn", "graphsage", "gnnguard"]
+    add(
+        "--models",
+        nargs="+",
+        default=default,
+        metavar="MODEL",
+        help=f"default: {' '.join(default)}",
+    )
+    add("--seeds", type=int, default=3, help="how many (default: 3)")
+    add("--budgets", nargs="+", type=budget, help=f"each {sizes} (default: 5%%)")
+    add("--tests", nargs="+", choices=["clean", *TESTS], default=TESTS, help="default: all")
+    add("--attack", choices=ATTACKS, help="to transfer (default: the best for each test)")
+    add("--targets", type=int, metavar="COUNT", help="attack so many random test nodes, each alone")
+    add("--certify", action="store_true", help="also certify each model, with the next options")
+    noise(add)
+    add("--out", type=Path, metavar="FOLDER", help="for report.html, .json and .csv, and to resume")
+
+    add = command("attack", "Attack one model, and report its accuracy before and after.")
+    add("--attack", choices=_commands.ATTACKS, default="adaptive", help="default: adaptive")
+    add("--budget", type=budget, help=f"{sizes} (default: 5%%, or the degree)")
+    add("--targets", nargs="+", type=int, metavar="NODE", help="attack each of these nodes alone")
+    one_model(add)
+    add("--out", type=Path, help="a file for the flips; with targets, a folder of <node>.npz")
+
+    add = command("certify", "Certify one model by randomized smoothing.")
+    noise(add)
+    one_model(add)
+    add("--train-with-noise", action="store_true", help="train under the same noise")
+    add("--checkpoint", type=Path, metavar="FILE", help="keeps the votes, to resume from")
+    add("--out", type=Path, metavar="FILE", help="for the certificate")
+
+    info = commands.add_parser("info", help="Show versions and back ends.")
+    info.set_defaults(run=_commands.info, traceback=False)
+    return parser
+
+
+def _say(kind: str, message: object) -> None:
+    print(f"robustgnn: {kind}: {' '.join(str(message).split())}", file=sys.stderr)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(arguments)
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: _say("warning", message)
+        warnings.filterwarnings("ignore", "Sparse (CSR|invariant)")
+        try:
+            args.run(args)
+        except KeyboardInterrupt:
+            _say("stopped", "interrupted")
+            return 130
+        except Exception as error:
+            if args.traceback:
+                raise
+            bad_input = isinstance(error, ValueError | TypeError | OSError | ImportError)
+            _say("error", error if bad_input else f"{type(error).__name__}: {error}")
+            return 2 if bad_input else 1
+    return 0

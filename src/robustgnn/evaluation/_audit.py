@@ -1,0 +1,192 @@
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Iterable, Mapping
+from numbers import Integral, Real
+from typing import Any
+
+from torch_geometric.data import Data
+
+from .. import ops
+from .._files import FilePath
+from .._progress import bar
+from ..attack import AdaptiveAttack, flip_count
+from ..certify import check_settings
+from ..graph import SimpleGraph, check_count, check_option
+from ..training import fit, labelled
+from ._homophily import homophily_ratio
+from ._measure import Tests
+from ._report import Report
+from ._results import ATTACKED, FAILED, OK, Cell
+from ._store import Store
+from ._subject import Recipe, Subject, check_recipe
+from ._threat import Threat, default_attacks
+
+TESTS = ATTACKED
+ATTACKS = ("metattack", "nettack", "prbcd")
+_SMOOTHING: dict[str, Any] = {"p_add": 0.001, "p_del": 0.4, "samples": 10_000, "alpha": 0.01}
+
+
+def audit(
+    models: Mapping[str, Recipe] | Iterable[Recipe] | Recipe,
+    data: Data,
+    *,
+    seeds: int | Iterable[int] = 3,
+    budgets: Any = None,
+    tests: Iterable[str] = TESTS,
+    certify: bool | Mapping[str, Any] = False,
+    attack: str | None = None,
+    targets: Any = None,
+    mask: str = "test_mask",
+    fit_options: Mapping[str, Any] | None = None,
+    adaptive_options: Mapping[str, Any] | None = None,
+    cache: FilePath | None = None,
+    progress: bool | None = None,
+) -> Report:
+    """Trains each model, attacks it, and sets it beside a model that ignores the graph.
+
+    Args:
+        models: Names from :func:`robustgnn.models.names`, or functions that make a new, untrained
+            model from nothing or from ``(in_channels, out_channels)``; in a dict, to label them.
+        data: The raw graph, with ``x``, ``y`` and the three masks.
+        seeds: How many, or which. They vary the weights, the attacks and any random targets.
+        budgets: One or several, as for an attack; by default 5%, or each target's degree.
+        tests: Of ``"evasion"``, ``"poisoning"`` and ``"adaptive"``. Clean accuracy always runs.
+        certify: True, or any of ``p_add``, ``p_del``, ``samples`` and ``alpha``.
+        attack: What evasion and poisoning transfer from a GCN: ``"prbcd"``, ``"metattack"`` or
+            ``"nettack"``. By default the strongest that suits the test and the graph.
+        targets: Attack and score single nodes: this many random ones, or these ids. Poisoning
+            then trains once for each. ``"nettack"`` implies 60.
+        mask: The nodes to score, or to draw the targets from.
+        fit_options: For :func:`robustgnn.fit`.
+        adaptive_options: For :class:`robustgnn.attack.AdaptiveAttack`.
+        cache: A folder that gets each result as it is finished. A later call takes from it those
+            whose model, data and settings are the same.
+        progress: Show bars; by default, on a terminal.
+    """
+    (recipes, floor), graph = _with_floor(models), SimpleGraph.of(data)
+    ops.check_features(data.x)
+    for name in ("train_mask", "val_mask", mask):
+        labelled(data, name)
+    check_option("attack", attack, (None, *ATTACKS))
+    seeds, options = _seed_list(seeds), dict(fit_options or {})
+    inspect.signature(fit).bind(None, None, seed=0, progress=None, **options)
+    targets = 60 if targets is None and attack == "nettack" else targets
+    if targets is not None and attack == "metattack":
+        raise ValueError("Metattack is a global attack: leave 'targets' out, or use 'nettack'")
+    budgets = _budget_list(budgets, graph, targets is not None)
+    most = max(flip_count(budget, graph, None if targets is None else 0) for budget in budgets)
+    defaults = default_attacks(data, graph, targets is not None, most)
+    settings: dict[str, Any] = {
+        "evasion": attack or defaults[0],
+        "poisoning": attack or defaults[1],
+        "adaptive": dict(sorted((adaptive_options or {}).items())),
+        "certified": _smoothing(certify),
+    }
+    AdaptiveAttack(**settings["adaptive"])
+    tests = [tests] if isinstance(tests, str) else list(tests)
+    for test in tests:
+        check_option("tests", test, ("clean", *TESTS))
+    plan: list[Any] = [(test, budget) for test in TESTS if test in tests for budget in budgets]
+    plan = [("clean", None), *plan, *[("certified", None)] * bool(settings["certified"])]
+
+    masks = data.train_mask, data.val_mask, data.get("test_mask"), data[mask]
+    store = Store(cache, graph.fingerprint, data.x, data.y, *masks, sorted(options.items()))
+    threats = [Threat(data, mask, targets, seed, store, progress) for seed in seeds]
+    cells, changes = [], []
+    with bar(None, "Audit", progress, total=len(seeds) * len(recipes) * len(plan)) as shown:
+        for threat in threats:
+            for name, recipe in recipes.items():
+                subject = Subject(
+                    recipe, data, threat.seed, {**options, "progress": progress}, store
+                )
+                for test, budget in plan:
+                    shown.set_postfix_str(f"{name!r}, {test}")
+                    found = _cell(Tests(subject, threat, name == floor), test, budget, settings)
+                    cells.append(Cell(name, threat.seed, test, budget, **found))
+                    shown.update()
+            changes += _changes(threat, cells, settings, floor)
+    ratio, count = homophily_ratio(data), len(threats[0].nodes)
+    drawn = f"{count} random nodes of {mask}, each attacked alone"
+    chosen = drawn if isinstance(targets, int) else f"{count} given nodes, each attacked alone"
+    about = {
+        "nodes": graph.num_nodes,
+        "edges": len(graph.edges),
+        "graph": graph.fingerprint,
+        "homophily": None if math.isnan(ratio) else ratio,
+        "scored": f"the {count:,} nodes of {mask}" if targets is None else chosen,
+        "scored_nodes": [threat.nodes for threat in threats],
+        "seeds": seeds,
+        "attacks": {test: settings[test] for test in TESTS[:2] if test in tests},
+        "smoothing": settings["certified"],
+    }
+    return Report(cells, floor, about, changes)
+
+
+def _cell(tests: Tests, test: str, budget: Any, settings: dict[str, Any]) -> dict[str, Any]:
+    subject, setting = tests.subject, settings.get(test)
+    try:
+        model, probe = subject.known_by
+        key = model, subject.seed, tests.threat.targets, tests.is_floor, test, budget, setting
+        return subject.store.result(key, probe, lambda: tests.run(test, budget, setting))
+    except Exception as error:
+        return {"status": FAILED, "note": f"{type(error).__name__}: {error}"}
+
+
+def _changes(threat: Threat, cells: list[Cell], settings: dict[str, Any], floor: str) -> list[Any]:
+    done = (c for c in cells if (c.seed, c.status) == (threat.seed, OK) and c.model != floor)
+    made = dict.fromkeys((settings[c.test], c.budget) for c in done if c.test in TESTS[:2])
+    return [
+        {"attack": attack, "budget": budget, "seed": threat.seed, **threat.analysis(attack, budget)}
+        for attack, budget in made
+    ]
+
+
+def _with_floor(models: Any) -> tuple[dict[str, Recipe], str]:
+    if not isinstance(models, Mapping):
+        listed = [models] if isinstance(models, str) or callable(models) else list(models)
+        labels = [m if isinstance(m, str) else getattr(m, "__name__", "model") for m in listed]
+        models = dict(zip(labels, listed, strict=True))
+        if len(models) < len(listed):
+            raise ValueError(f"Two models have the same label, among {labels}. Pass a dict")
+    recipes = {str(name): recipe for name, recipe in models.items()}
+    for recipe in recipes.values():
+        check_recipe(recipe)
+    floor = next((name for name, recipe in recipes.items() if recipe == "mlp"), "mlp")
+    while recipes.setdefault(floor, "mlp") != "mlp":
+        floor += " (floor)"
+    return recipes, floor
+
+
+def _seed_list(seeds: Any) -> list[int]:
+    listed = list(range(seeds) if isinstance(seeds, Integral) else dict.fromkeys(seeds))
+    check_count("seeds", len(listed))
+    for seed in listed:
+        check_count("seed", seed, 0)
+    return list(map(int, listed))
+
+
+def _budget_list(budgets: Any, graph: SimpleGraph, targeted: bool) -> list[Any]:
+    if budgets is None:
+        return ["degree" if targeted else 0.05]
+    listed = [budgets] if isinstance(budgets, str | Real) else list(budgets)
+    check_count("budgets", len(listed))
+    for budget in listed:
+        if not flip_count(budget, graph, 0 if targeted else None) and budget != "degree":
+            raise ValueError(f"A budget of {budget} is no flip on {len(graph.edges)} edges")
+    plain = (
+        int(b) if isinstance(b, Integral) else b if b == "degree" else float(b) for b in listed
+    )
+    return list(dict.fromkeys(plain))
+
+
+def _smoothing(certify: bool | Mapping[str, Any]) -> dict[str, Any] | None:
+    if not isinstance(certify, Mapping):
+        return dict(_SMOOTHING) if certify else None
+    for name in certify:
+        check_option("certify", name, tuple(_SMOOTHING))
+    merged = {**_SMOOTHING, **certify}
+    check_settings(merged["p_add"], merged["p_del"], merged["alpha"], 1)
+    check_count("samples", merged["samples"])
+    return {name: type(default)(merged[name]) for name, default in _SMOOTHING.items()}

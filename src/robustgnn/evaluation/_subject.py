@@ -1,0 +1,118 @@
+"""One model with one seed, built and trained only when a result needs it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+from torch_geometric.data import Data
+
+from .._random import seeded
+from ..graph import SimpleGraph
+from ..models import create, frozen, names
+from ..training import classes, fit
+from ._identity import identity
+from ._store import Store
+
+Recipe = str | Callable[..., Module]
+
+
+def check_recipe(recipe: Any) -> None:
+    if isinstance(recipe, str) and recipe not in names():
+        raise ValueError(f"There is no model {recipe!r}. The names are: {', '.join(names())}")
+    if isinstance(recipe, Module) or not (isinstance(recipe, str) or callable(recipe)):
+        raise TypeError(
+            f"Expected a model's name, or a function that makes a new model, got a "
+            f"{type(recipe).__name__}: an audit trains it afresh for each seed and attack. To "
+            "attack a trained model, use robustgnn.attack.AdaptiveAttack"
+        )
+
+
+def build_model(recipe: Recipe, data: Data, seed: int) -> Module:
+    """A model by name, from ``recipe()``, or from ``recipe(in_channels, out_channels)``."""
+    check_recipe(recipe)
+    widths = data.x.size(1), max(int(classes(data).max()) + 1, 2)
+    with seeded(seed, data.x.device):
+        if isinstance(recipe, str):
+            return create(recipe, *widths).to(data.x.device, data.x.dtype)
+        parameters = inspect.signature(recipe).parameters.values()
+        needs = any(p.default is p.empty and p.kind < p.KEYWORD_ONLY for p in parameters)
+        model = recipe(*widths) if needs else recipe()
+    if not isinstance(model, Module):
+        raise TypeError(f"Expected the factory to return a Module, got {type(model).__name__}")
+    return model.to(data.x.device)
+
+
+class Subject:
+    def __init__(
+        self, recipe: Recipe, data: Data, seed: int, options: dict[str, Any], store: Store
+    ) -> None:
+        self.recipe, self.data, self.seed = recipe, data, seed
+        self.options, self.store = options, store
+        self._failure: Exception | None = None
+
+    @cached_property
+    def known_by(self) -> tuple[str, Tensor]:
+        """The untrained model's fingerprint, and some of its logits."""
+        model = build_model(self.recipe, self.data, self.seed)
+        if not isinstance(self.recipe, str):
+            again = build_model(self.recipe, self.data, self.seed)
+            if {*map(id, model.parameters())} & {
+                id(p) for p in again.parameters() if p.requires_grad
+            }:
+                raise ValueError(
+                    "The factory must make a new model each time, but two share weights"
+                )
+        if self.store.folder is None:
+            return "", torch.zeros(0)
+        lazy = torch.nn.parameter.is_lazy
+        before = None if any(map(lazy, model.parameters())) else identity(model)
+        with (
+            seeded(self.seed, self.data.x.device),
+            frozen(model, self.data) as call,
+            torch.no_grad(),
+        ):
+            probe = call(SimpleGraph.of(self.data).edge_index)[:256].double().cpu()
+        return before or identity(model), probe
+
+    def trained_on(self, data: Data) -> Module:
+        model = build_model(self.recipe, data, self.seed)
+        fit(model, data, **{"seed": self.seed, **self.options})
+        return model
+
+    @cached_property
+    def model(self) -> Module:
+        """Trained on the clean graph. A failure is not tried again."""
+        if self._failure is not None:
+            raise self._failure
+        try:
+            if not isinstance(self.recipe, str):
+                return self.trained_on(self.data)
+            model = build_model(self.recipe, self.data, self.seed)
+            options = {"seed": self.seed, **self.options}
+            key = self.known_by[0], self.seed
+            self.store.train(key, model, lambda: fit(model, self.data, **options))
+            return model
+        except Exception as error:
+            self._failure = error
+            raise
+
+    @cached_property
+    def ignores_graph(self) -> bool:
+        """Whether the trained model gives the same logits with the edges, with none, and with the
+        nodes' places in the graph shuffled."""
+        edges, outs = SimpleGraph.of(self.data).edge_index, []
+        with seeded(0), frozen(self.model, self.data) as call, torch.no_grad():
+            shuffled = torch.randperm(self.data.num_nodes).to(edges)[edges]
+            shuffled = shuffled[:, shuffled[1].argsort(stable=True)]
+            for other in (edges, shuffled, edges[:, :0]):
+                with seeded(0, edges.device):
+                    outs.append(call(other))
+                if not torch.allclose(outs[0], outs[-1], 1e-5, 1e-6 * float(outs[0].abs().max())):
+                    return False
+        return True

@@ -1,0 +1,92 @@
+"""The attacks that an audit transfers to every model, and the nodes that it scores."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from torch_geometric.data import Data
+
+from ..attack import PRBCD, Metattack, Nettack, Perturbation, node_list, select_targets
+from ..graph import SimpleGraph
+from ..models import FrozenModel
+from ..training import fit, labelled
+from ._homophily import analyze_changes
+from ._store import Store
+from ._subject import build_model
+
+AUTO_FLIP_PAIRS = 2e10
+"""Flips × node pairs: past this, which takes some ten minutes, Metattack runs on request only."""
+
+
+class Threat:
+    """One seed's attacks, each made once. A targeted attack has a graph for each target."""
+
+    def __init__(
+        self, data: Data, mask: str, targets: Any, seed: int, store: Store, progress: bool | None
+    ) -> None:
+        self.data, self.mask, self.seed, self.store = data, mask, seed, store
+        self.options: dict[str, Any] = {"seed": seed, "progress": progress}
+        if isinstance(targets, int):
+            targets = select_targets(data, targets, mask=mask, seed=seed)
+        self.targets = None if targets is None else node_list(targets, data.num_nodes)
+        self.nodes = labelled(data, mask)[0].tolist() if self.targets is None else self.targets
+        if not self.nodes or (data.y.flatten()[self.nodes] < 0).any():
+            raise ValueError("Expected 'targets' to be at least one node, each with a label")
+        self._made: dict[Any, list[Perturbation]] = {}
+
+    def flips(self, attack: str, budget: Any) -> list[Perturbation]:
+        key = attack, budget, type(budget).__name__, self.seed, self.targets and tuple(self.targets)
+        if key not in self._made:
+            found: dict[int, Perturbation] = {}
+
+            def make(target: Any) -> Perturbation:
+                if not found:
+                    result = self._run(attack, budget)
+                    found.update({target: result} if target is None else result)
+                return found[target]
+
+            self._made[key] = [
+                self.store.perturbation((*key, target), lambda v=target: make(v))  # type: ignore[misc]
+                for target in self.targets or [None]
+            ]
+        return self._made[key]
+
+    def _run(self, attack: str, budget: Any) -> Any:
+        call: Any = {"metattack": Metattack, "nettack": Nettack}.get(attack)
+        if call:
+            return call(**self.options)(self.data, budget, targets=self.targets)
+        surrogate = build_model("gcn", self.data, self.seed)
+        fit(surrogate, self.data, **self.options)
+        call = PRBCD(mask=self.mask, **self.options)
+        return call(self.data, budget, model=surrogate, targets=self.targets)
+
+    def scored(self, perturbation: Perturbation) -> list[int]:
+        return self.nodes if perturbation.target is None else [perturbation.target]
+
+    def accuracy(self, model: FrozenModel, data: Data, nodes: list[int]) -> float:
+        with torch.no_grad():
+            right = model(SimpleGraph.of(data).edge_index)[nodes].argmax(1)
+        return int((right == data.y.flatten()[nodes]).sum()) / len(nodes)
+
+    def analysis(self, attack: str, budget: Any) -> dict[str, Any]:
+        """Predictions are those of Nettack's surrogate."""
+        predicted = Nettack(seed=self.seed).surrogate_logits(self.data)
+        found = asdict(analyze_changes(self.data, self.flips(attack, budget), predicted))
+        for key in ("target_degrees", "gambit_degrees"):
+            found[f"median_{key[:-1]}"] = float(torch.tensor(found.pop(key)).double().median())
+        return {key: value if value == value else None for key, value in found.items()}  # NaN
+
+
+def default_attacks(data: Data, graph: SimpleGraph, targeted: bool, flips: int) -> tuple[str, str]:
+    """For evasion and for poisoning: the strongest that this graph allows."""
+    if graph.directed:
+        return "prbcd", "prbcd"
+    if targeted:
+        return "nettack", "nettack"
+    try:
+        Metattack.check_size(data)
+    except ValueError:
+        return "prbcd", "prbcd"
+    return "prbcd", "metattack" if flips * graph.num_pairs <= AUTO_FLIP_PAIRS else "prbcd"

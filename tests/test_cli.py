@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+import scipy.sparse
+import torch
+
+from robustgnn.attack import Perturbation
+from robustgnn.certify import Certificate
+from robustgnn.cli import main
+from robustgnn.datasets import read_npz
+from robustgnn.evaluation import Report
+from tests.victims import dense, small
+
+
+@pytest.fixture(autouse=True)
+def _in_a_users_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)  # so that the path is restored
+    data = small()
+    adj = scipy.sparse.csr_array(dense(data).numpy())
+    parts = {f"adj_{key}": getattr(adj, key) for key in ("data", "indices", "indptr", "shape")}
+    np.savez("g.npz", attr_matrix=data.x.numpy(), labels=data.y.numpy(), **parts)
+    (tmp_path / "nets.py").write_text(
+        "from torch_geometric.nn import GCN\n"
+        "def make(features, classes): return GCN(features, 8, 2, classes)\n"
+        "def broken(): return GCN(1, 8, 2, 3)\n"
+    )
+
+
+def run(line):
+    try:
+        return main(line.split())
+    except SystemExit as stop:
+        return stop.code
+
+
+def test_audit_keeps_what_worked_and_exits_with_1(capsys):
+    line = "audit g.npz --models nets:make nets.py:broken --seeds 1 --epochs 5 --out out"
+    assert run(f"{line} --budgets 2% --tests poisoning") == 1
+    report, (out, err) = Report.load("out/report.json"), capsys.readouterr()
+    assert str(report) in out and err.count("\n") == 1 and "2 of 6 tests failed" in err
+    assert report.score("nets:make", "poisoning", 0.02).mean > 0
+
+
+def test_attack_and_certify_write_what_they_report(capsys):
+    assert run("attack g.npz --attack dice --budget 7 --epochs 5 --out p") == 0
+    data = read_npz("g.npz")
+    assert (dense(Perturbation.load("p").apply(data)) != dense(data)).sum() == 14
+    assert run("attack g.npz --attack random --budget 2 --targets 4 6 --epochs 5 --out t") == 0
+    assert Perturbation.load("t/6.npz").target == 6
+    assert run("certify g.npz --model nets:make --samples 99 --epochs 5 --out c") == 0
+    assert str(Certificate.load("c")) in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("", "command"),
+        ("audit corra", "'corra' is no file"),
+        ("audit nets.py", "nets.py"),
+        ("audit --models gnc", "no model 'gnc'"),
+        ("audit --models nets:nothing", "Cannot load nets:nothing"),
+        ("audit --budgets lots", "lots"),
+        ("attack g.npz --out g.npz", "names the input"),
+        ("certify --out nowhere/c", "no folder"),
+        ("certify --p-del 40", "'p_del'"),
+        ("certify --device abacus", "abacus"),
+    ],
+)
+def test_bad_input_is_one_line_and_exit_code_2(line, cause, capsys):
+    assert run(line) == 2
+    err = capsys.readouterr().err
+    assert cause in err and err.count("\n") == 1
+
+
+def test_info_and_help(capsys):
+    assert [run(line) for line in ("info", "audit -h", "attack -h", "certify -h")] == [0] * 4
+    out = capsys.readouterr().out
+    assert torch.__version__.split("+")[0] in out and "numba back end" in out and "5%" in out

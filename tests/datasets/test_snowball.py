@@ -14,7 +14,9 @@ from tests.victims import dense, small
 def test_the_sample_is_a_connected_induced_subgraph(count, ratio, seed):
     data = small()
     sample = snowball(data, count, ratio, seed=seed)
-    assert len(sample.n_id.unique()) == count and connected_components(dense(sample).numpy())[0] == 1
+    assert (
+        len(sample.n_id.unique()) == count and connected_components(dense(sample).numpy())[0] == 1
+    )
     assert torch.equal(dense(sample), dense(data)[sample.n_id][:, sample.n_id])
     assert torch.equal(sample.x, data.x[sample.n_id])
 

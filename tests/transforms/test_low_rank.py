@@ -119,3 +119,12 @@ def test_memory_is_linear():
 def test_all_entries_of_a_large_graph_are_refused():
     with pytest.raises(ValueError, match="k=64"):
         LowRankAdj(1)(edges("0-1"), num_nodes=5000).to_edges(k=None)
+
+
+@pytest.mark.parametrize("diagonal", [False, True])
+def test_the_matrix_that_is_kept_for_a_small_graph_gives_the_kernels_result(diagonal):
+    adj = LowRankAdj(5, self_loops="after")(*random_graph(600, 3000), num_nodes=600)
+    adj = adj if diagonal else adj.without_self_loops()
+    x = torch.randn(600, 3, dtype=torch.float64, requires_grad=True)
+    assert_same_gradients(adj @ x, adj.multiply(x, "numba"), [x])
+    assert "held" in adj._memo

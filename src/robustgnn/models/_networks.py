@@ -13,6 +13,7 @@ from ..graph import Adjacency, check_count
 from ..nn import EgoNeighborSeparateConv, Linear, RobustAggregation
 from ..training import check_probabilities
 from ._base import NodeClassifier
+from ._features import dropped
 
 
 class MLP(NodeClassifier):
@@ -57,7 +58,7 @@ class Propagated(NodeClassifier):
             self.gamma.data.copy_(torch.tensor(self.initial))
 
     def embed(self, x: Tensor) -> Tensor:
-        return self.mlp.embed(x)
+        return self.mlp.embed(dropped(x, self.mlp.dropout))
 
     def classify(self, h: Tensor, graph: Adjacency) -> Tensor:
         graph, classes = graph.with_self_loops().normalized("sym"), h.size(1)

@@ -16,6 +16,8 @@ from ..graph import (
     densified,
     prepare,
 )
+from ..graph.cache import may_cache
+from ._backend import requested_backend
 from ._fused import FusedOp
 from ._relaxed import tangent
 from ._top_k import top_positions
@@ -24,6 +26,8 @@ from .scatter.low_rank_sum import entries, tile_work
 
 MAX_EXPLICIT_ENTRIES = 2**24
 """The most entries that are written out as edges when no ``k`` is given."""
+HELD_NODES = range(512, 5001)
+"""For these sizes the clamped matrix is kept (up to 100 MB), not remade for each product."""
 
 _low_rank_sum = FusedOp(
     "low_rank_sum",
@@ -81,13 +85,28 @@ class LowRankOperator(Adjacency):
     def multiply(self, x: Tensor, backend: str | None = None) -> Tensor:
         """``A @ x``, for dense ``x`` of the operator's precision or lower."""
         own = self.loops
-        if self.nonnegative:
+        if self._is_worth_holding(x, backend):
+            with torch.autocast(x.device.type, enabled=False):
+                # Transposed, a narrow product is three times as fast.
+                out = (x.to(self.left.dtype).t() @ self.derived("held", self._held).t()).t()
+                out = out.contiguous()
+        elif self.nonnegative:
             args = self.left, self.right, self.spans, self.has_diagonal
             out = _low_rank_sum(x, *args, backend=backend)
         else:
             out = self._within_graphs(self.left, self.right, x.to(self.left.dtype))
             own = own if self.has_diagonal else own - self._product_diagonal()
         return torch.addcmul(out, own.unsqueeze(1), x).to(x.dtype)
+
+    def _is_worth_holding(self, x: Tensor, backend: str | None) -> bool:
+        """Not for the one product that gives the degrees."""
+        free = (backend or requested_backend()) == "auto" and may_cache() and self.is_constant()
+        one_clamped = self.nonnegative and len(self.sizes) == 1
+        return free and one_clamped and self.num_targets in HELD_NODES and x.size(1) > 1
+
+    def _held(self) -> Tensor:
+        size = 0, self.num_targets
+        return entries(self.left, self.right, self.spans, self.has_diagonal, *size)[0].relu_()
 
     def __matmul__(self, x: Tensor) -> Tensor:
         if x.dim() != 2 or len(x) != self.num_sources:
@@ -181,9 +200,8 @@ class LowRankOperator(Adjacency):
         extra = torch.stack([first + torch.randint_like(first, 2**62) % (end - first), edges[1]])
         weight = torch.cat([weight, torch.zeros_like(weight)])
         kept = prepare(torch.cat([edges, extra], 1), weight, self.num_targets)
-        product = (self.left.index_select(0, kept.row) * self.right.index_select(0, kept.col)).sum(
-            1
-        )
+        left, right = self.left.index_select(0, kept.row), self.right.index_select(0, kept.col)
+        product = (left * right).sum(1)
         value = torch.where(kept.row == kept.col, self.diagonal()[kept.row], product.relu())
         return CSRGraph(kept.pattern, kept.weight + tangent(value))
 

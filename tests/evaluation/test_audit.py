@@ -79,6 +79,7 @@ def test_a_model_that_ignores_the_graph_gets_no_perfect_score():
         for test in ("evasion", "adaptive", "certified"):
             assert report.score(name, test) == ("not applicable", None, None)
         assert report.score(name, "poisoning").mean > 0
+    assert [row[0] for row in report.table()[1:] if "*" not in row[1]] == [report.table()[1][0]]
     assert quick(chosen, small(), tests=["adaptive"]).score("mine").mean is None
 
 

@@ -45,6 +45,6 @@ def test_users_text_stays_text():
 def test_a_failed_attack_leaves_the_worst_case_unknown():
     report = Report.load(STORED)
     report.cells[1] = replace(report.cells[1], status="failed", accuracy=None, note="Oops")
-    assert report.table()[-1][:2] == ["gcn", "failed"] and "gcn, evasion failed: Oops" in str(
+    assert report.table()[-1][:2] == ["gcn", "failed"] and "gcn (evasion) failed: Oops" in str(
         report
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .._files import FilePath, atomic, stamped, unstamped
-from ._results import FAILED, NOT_APPLICABLE, Cell, Score, column, grouped, score, worst
+from ._results import ATTACKED, FAILED, NOT_APPLICABLE, Cell, Score, column, grouped, score, worst
 
 _VERSION = 1
 
@@ -53,14 +53,19 @@ class Report:
         certified = "certified" in names
         header = ["model", "worst case", "vs floor", *names, *["AC"] * certified]
         rows = [[name.replace("certified", "smoothed") for name in header]]
-        for model in sorted(models, key=lambda name: -(self.score(name).mean or -1)):
+        partial = self._partly_tested()
+        for model in sorted(models, key=lambda m: (m in partial, -(self.score(m).mean or -1))):
             low, columns = self.score(model), models[model]
             gap = "" if floor is None or low.mean is None else f"{100 * (low.mean - floor):+.1f}"
-            rows.append([model, low.text(), "floor" if model == self.floor else gap])
+            rows.append([model, low.text() + "*" * (model in partial)])
+            rows[-1].append("floor" if model == self.floor else gap)
             rows[-1] += [score(columns[name]).text() for name in names]
             if certified:
                 rows[-1].append(score(columns["certified"], "accumulated").text(1, 2))
         return rows
+
+    def _partly_tested(self) -> set[str]:
+        return {c.model for c in self.cells if c.test in ATTACKED and c.status == NOT_APPLICABLE}
 
     def summary(self) -> list[str]:
         """What the figures are."""
@@ -82,11 +87,13 @@ class Report:
         tests: dict[tuple[str, str, str], dict[str, None]] = {}
         for cell in filter(lambda cell: cell.note, self.cells):
             tests.setdefault((cell.model, cell.status, cell.note), {})[cell.test] = None
-        words = {FAILED: " failed", NOT_APPLICABLE: " not applicable"}
+        words = {FAILED: " failed", NOT_APPLICABLE: ", not applicable"}
         lines = [
-            f"{model}, {', '.join(names)}{words.get(status, '')}: {note}"
+            f"{model} ({', '.join(names)}){words.get(status, '')}: {note}"
             for (model, status, note), names in tests.items()
         ]
+        if self._partly_tested():
+            lines.append("* Of fewer attacks than the others met, so it is not ranked with them.")
         if not any(cell.test == "adaptive" for cell in self.cells):
             lines.append("No adaptive attack was run, so these figures may overstate a defence.")
         return lines

@@ -41,7 +41,7 @@ class Store:
         """A stored result counts only if the untrained model still gives the logits ``probe``."""
         path = self.path("cell", *key)
         if path and path.exists():
-            stored = load_archive(path, "audit cell", _VERSION, dict)
+            stored: dict[str, Any] = load_archive(path, "audit cell", _VERSION, dict)
             before = stored["probe"]
             if before.shape == probe.shape and (before - probe).norm() <= 1e-3 * probe.norm():
                 return stored["result"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -39,18 +40,13 @@ class Threat:
     def flips(self, attack: str, budget: Any) -> list[Perturbation]:
         key = attack, budget, type(budget).__name__, self.seed, self.targets and tuple(self.targets)
         if key not in self._made:
-            found: dict[int, Perturbation] = {}
-
-            def make(target: Any) -> Perturbation:
-                if not found:
-                    result = self._run(attack, budget)
-                    found.update({target: result} if target is None else result)
-                return found[target]
-
-            self._made[key] = [
-                self.store.perturbation((*key, target), lambda v=target: make(v))  # type: ignore[misc]
-                for target in self.targets or [None]
-            ]
+            run = cache(partial(self._run, attack, budget))
+            if self.targets is None:
+                made = [self.store.perturbation((*key, None), run)]
+            else:
+                makers = {v: partial(lambda v: run()[v], v) for v in self.targets}
+                made = [self.store.perturbation((*key, v), make) for v, make in makers.items()]
+            self._made[key] = made
         return self._made[key]
 
     def _run(self, attack: str, budget: Any) -> Any:

@@ -27,5 +27,5 @@ class UnitGraph(CSRGraph):
     def with_self_loops(self) -> CSRGraph:  # type: ignore[override]
         return self if self.loops == self.num_targets else super().with_self_loops()
 
-    def without_self_loops(self) -> CSRGraph:
+    def without_self_loops(self) -> CSRGraph:  # type: ignore[override]
         return super().without_self_loops() if self.loops else self

@@ -44,7 +44,8 @@ class _Heads(torch.nn.Module):
 
         def side_by_side() -> Pattern:
             shift = torch.arange(heads, device=h.device).unsqueeze(1) * count
-            return Pattern((row + shift).flatten(), (col + shift).flatten(), *[heads * count] * 2)
+            size = heads * count
+            return Pattern((row + shift).flatten(), (col + shift).flatten(), size, size)
 
         pattern = graph.pattern.derived(("copies", heads), side_by_side)
         out = ops.weighted_sum(h.flatten(0, 1), CSRGraph(pattern, self.dropout(weight).flatten()))
@@ -128,7 +129,7 @@ class GNNGuard(GCN):
     default_epochs, local = 81, False
 
     def __init__(self, *widths: int, threshold: float = 0.1, **options: Any) -> None:
-        super().__init__(*widths, **options)  # type: ignore[arg-type]
+        super().__init__(*widths, **options)
         self.guard, self.memory = GuardAttention(threshold), Parameter(torch.zeros(()))
 
     def reset_parameters(self) -> None:

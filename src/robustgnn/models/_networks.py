@@ -63,9 +63,9 @@ class Propagated(NodeClassifier):
     def classify(self, h: Tensor, graph: Adjacency) -> Tensor:
         graph, classes = graph.with_self_loops().normalized("sym"), h.size(1)
         h = pad(h, (0, -classes % 8))  # or each product would pad it
-        *rest, last = self.initial if self.gamma is None else self.gamma.unbind()
-        out = h * last
-        for gamma in reversed(rest):
+        gammas: Any = self.initial if self.gamma is None else self.gamma.unbind()
+        out = h * gammas[-1]
+        for gamma in reversed(gammas[:-1]):
             out = ops.weighted_sum(out, graph) + h * gamma
         return out[:, :classes]
 

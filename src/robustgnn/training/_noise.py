@@ -63,7 +63,7 @@ class EdgeNoise:
         graph, draws = self.graph, [self._draw(stream, index) for index in indices]
         looped = np.ones_like(self._looped) if all_loops else self._looped
         loops, size = len(draws) * int(np.count_nonzero(looped)), len(draws) * graph.num_nodes
-        most = sum(np.count_nonzero(kept) + len(added) for kept, added in draws)
+        most = sum(int(np.count_nonzero(kept)) + len(added) for kept, added in draws)
         ends = torch.empty(2, most * (1 if graph.directed else 2) + loops, dtype=torch.long)
         indptr, device = np.zeros(size + 1, np.int64), graph.edges.device
         for at, draw in enumerate(draws):

@@ -74,3 +74,11 @@ def test_fit_trains_on_a_new_sample_each_epoch():
     assert len(set(seen[True])) > 10 and len(set(seen[False])) == 1
     assert sum(seen[True]) / 30 == pytest.approx(0.6 * 320 + 0.01 * (80 * 79 - 320), rel=0.05)
     assert torch.equal(data.edge_index, small().edge_index)
+
+
+def test_a_cached_layer_meets_the_noise_and_keeps_none_of_it():
+    results, model = [], None
+    for cached in (False, True):
+        torch.manual_seed(0)
+        results.append(fit(model := Plain(cached=cached), small(), epochs=5, p_del=0.5))
+    assert results[0] == results[1] and model.first._cached_edge_index is None

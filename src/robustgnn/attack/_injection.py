@@ -14,8 +14,9 @@ from torch_geometric.nn import MeanAggregation, MessagePassing, SumAggregation
 from torch_geometric.utils import scatter
 
 from ..graph import inverse, prepare
-from ..models import FrozenModel, replaced
+from ..models import FrozenModel
 from ..nn import GraphLayer, RobustAggregation, accepts
+from ..training import replaced
 
 
 def with_injected_weights(model: FrozenModel, edge_index: Tensor, weight: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 from ._base import NodeClassifier
 from ._features import sparsified
-from ._frozen import FrozenModel, frozen, replaced, weights_fingerprint
+from ._frozen import FrozenModel, frozen, weights_fingerprint
 from ._registry import create, names
 
 __all__ = [
@@ -11,7 +11,6 @@ __all__ = [
     "create",
     "frozen",
     "names",
-    "replaced",
     "sparsified",
     "weights_fingerprint",
 ]

@@ -105,7 +105,7 @@ class FAGCN(NodeClassifier):
 
     def reset_parameters(self) -> None:
         for linear in (self.first, self.second, *self.gates):
-            linear.reset_parameters()  # type: ignore[operator]
+            linear.reset_parameters()
 
     def embed(self, x: Tensor) -> Tensor:
         return self.dropout(self.first(x).relu())
@@ -129,7 +129,7 @@ class GNNGuard(GCN):
     default_epochs, local = 81, False
 
     def __init__(self, *widths: int, threshold: float = 0.1, **options: Any) -> None:
-        super().__init__(*widths, **options)
+        super().__init__(*widths, **options)  # type: ignore[arg-type]
         self.guard, self.memory = GuardAttention(threshold), Parameter(torch.zeros(()))
 
     def reset_parameters(self) -> None:

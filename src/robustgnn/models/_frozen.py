@@ -15,7 +15,7 @@ from torch_geometric.nn import Linear
 
 from .._files import fingerprint
 from ..graph import GraphLike
-from ..training import kept_modes
+from ..training import kept_modes, uncached
 from ._base import NodeClassifier
 
 
@@ -72,19 +72,6 @@ def weights_fingerprint(model: Module) -> str:
 
 
 @contextmanager
-def replaced(owner: object, **values: Any) -> Iterator[None]:
-    """Sets attributes for a block."""
-    before = {name: getattr(owner, name) for name in values}
-    try:
-        for name, value in values.items():
-            setattr(owner, name, value)
-        yield
-    finally:
-        for name, value in before.items():
-            setattr(owner, name, value)
-
-
-@contextmanager
 def _projecting_once(linear: Any, x: Tensor) -> Iterator[None]:
     """A stock model spends most of its time multiplying the features by its first weights."""
     forward, version = linear.forward, x._version
@@ -106,15 +93,11 @@ def _projecting_once(linear: Any, x: Tensor) -> Iterator[None]:
 
 @contextmanager
 def frozen(model: Module, data: Data) -> Iterator[FrozenModel]:
-    """The model in eval mode, with layers such as ``GCNConv(cached=True)`` made to read the graph
-    that they are given. It is left as it was found."""
+    """The model in eval mode, and with no cached graph. It is left as it was found."""
     if not isinstance(model, Module):
         raise TypeError(f"Expected 'model' to be a torch.nn.Module, got {type(model).__name__}")
-    with kept_modes(model), ExitStack() as stack:
+    with kept_modes(model), uncached(model), ExitStack() as stack:
         for module in model.modules():
-            if "cached" in vars(module):
-                caches = dict.fromkeys(key for key in vars(module) if key.startswith("_cached_"))
-                stack.enter_context(replaced(module, cached=False, **caches))
             plain = type(module) in (torch.nn.Linear, Linear) and "forward" not in vars(module)
             if plain and isinstance(data.x, Tensor) and not data.x.is_inference():
                 stack.enter_context(_projecting_once(module, data.x))

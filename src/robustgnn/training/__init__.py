@@ -2,7 +2,8 @@
 
 from ._fit import FitResult, fit
 from ._noise import ESTIMATION, SELECTION, EdgeNoise, check_probabilities
-from ._task import NodeTask, classes, kept_modes, labelled
+from ._state import kept_modes, replaced, uncached
+from ._task import NodeTask, classes, labelled
 
 __all__ = [
     "ESTIMATION",
@@ -15,4 +16,6 @@ __all__ = [
     "fit",
     "kept_modes",
     "labelled",
+    "replaced",
+    "uncached",
 ]

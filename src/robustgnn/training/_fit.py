@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import copy
 import math
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -13,7 +14,8 @@ from .._progress import bar
 from .._random import seeded
 from ..graph import check_count
 from ._noise import TRAINING, VALIDATION, noisy_copies
-from ._task import NodeTask, kept_modes
+from ._state import kept_modes, uncached
+from ._task import NodeTask
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,8 @@ def fit(
     (train, train_y), (val, val_y) = task.labelled("train_mask"), task.labelled("val_mask")
     losses: list[float] = []
     accuracies: list[float] = []
-    with seeded(seed, train.device), kept_modes(model), torch.enable_grad():
+    caches = uncached(model) if p_add or p_del else nullcontext()
+    with seeded(seed, train.device), kept_modes(model), caches, torch.enable_grad():
         noisy = noisy_copies(data, p_add, p_del)
         task = NodeTask(model, noisy(VALIDATION, 0), node_type)
         with torch.no_grad():  # also gives lazy layers their weights

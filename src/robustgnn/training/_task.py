@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -12,17 +11,7 @@ from torch.nn import Module
 from torch_geometric.data import Data, HeteroData
 
 from ..nn import accepts, weight_argument
-
-
-@contextmanager
-def kept_modes(model: Module) -> Iterator[None]:
-    """Leaves every submodule in the train or eval mode that it was found in."""
-    modes = [(module, module.training) for module in model.modules()]
-    try:
-        yield
-    finally:
-        for module, training in modes:
-            module.training = training
+from ._state import kept_modes
 
 
 def _attribute(store: Any, key: str) -> Tensor:

@@ -112,7 +112,7 @@ def dense_meta_gradient(matrix, x, train, labels, nodes, wanted, weights):
         loss = cross_entropy((inputs @ weights[0] @ weights[1])[train], labels)
         grads = torch.autograd.grad(loss, weights, create_graph=True)
         speeds = [0.9 * s + g for s, g in zip(speeds, grads, strict=True)]
-        weights = [w - 0.1 * s for w, s in zip(weights, speeds, strict=True)]
+        weights = [w - 0.01 * s for w, s in zip(weights, speeds, strict=True)]
     loss = cross_entropy((inputs @ weights[0] @ weights[1])[nodes], wanted)
     (grad,) = torch.autograd.grad(loss, matrix)
     return grad + grad.t()

@@ -58,7 +58,7 @@ class Propagated(NodeClassifier):
             self.gamma.data.copy_(torch.tensor(self.initial))
 
     def embed(self, x: Tensor) -> Tensor:
-        return self.mlp.embed(dropped(x, self.mlp.dropout))
+        return self.mlp.dropout(self.mlp.embed(dropped(x, self.mlp.dropout)))
 
     def classify(self, h: Tensor, graph: Adjacency) -> Tensor:
         graph, classes = graph.with_self_loops().normalized("sym"), h.size(1)

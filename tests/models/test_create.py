@@ -37,7 +37,8 @@ def test_it_matches_the_paper(name):
     def layer(part, h):
         if name.startswith("gcn"):
             return spread(part(h), a)
-        near = spread(part.lin_neighbor(h), dense.row_normalized(dense.without_diagonal(a)))
+        others = a if "smgdc" in name else dense.without_diagonal(a)
+        near = spread(part.lin_neighbor(h), dense.row_normalized(others))
         return part.lin_ego(h) + near
 
     expected = layer(model.second, layer(model.first, x).relu())
@@ -57,6 +58,16 @@ def test_a_seed_fixes_the_weights_and_spares_the_global_state():
     state = torch.get_rng_state()
     assert_close(*(models.create("gcn", 3, 2, seed=4).state_dict() for _ in range(2)))
     assert torch.equal(state, torch.get_rng_state())
+
+
+def test_weights_trained_without_gdcs_diagonal_keep_their_logits():
+    old, new = (models.create("graphsage-smgdc", 4, 3, diagonal=d).eval() for d in (False, True))
+    inputs, state = (torch.randn(9, 4), random_graph()[0]), copy.deepcopy(new.state_dict())
+    before = new(*inputs)
+    new.load_state_dict(old.state_dict())
+    assert_close(new(*inputs), old(*inputs))
+    old.load_state_dict(state)
+    assert_close(old(*inputs), before)
 
 
 def test_separate_ego_names_the_alternative_to_our_gcn():

@@ -72,7 +72,8 @@ def test_h2gcn(name, training):
         "h2gcn-smgdc": lambda a: formulas.diffusion(a) * (formulas.diffusion(a) > 1e-14),
     }[name]
     far = formulas.without_diagonal(((A @ A > 0) & (A == 0)).double())
-    graphs, stages = [formulas.without_diagonal(step(a)) for a in (A, far)], [model.first(X).relu()]
+    graphs, stages = [step(a) for a in (A, far)], [model.first(X).relu()]
+    graphs = graphs if "smgdc" in name else list(map(formulas.without_diagonal, graphs))
 
     def spread(a):
         if "smgdc" in name:

@@ -7,7 +7,6 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from functools import partial
-from importlib.metadata import version
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -16,14 +15,14 @@ from torch import Tensor
 
 from .._files import fingerprint
 
-_VERSIONED = {"robustgnn": "robustgnn", "torch": "torch", "torch_geometric": "torch-geometric"}
+_LIBRARIES = {"robustgnn", "torch", "torch_geometric", "numpy", "scipy", "numba"}
 _PLAIN = (str, bytes, int, float, complex, type(None), Tensor)
 
 
 def identity(model: object) -> str:
     """A fingerprint of the weights, the attributes, and the user's own code with the globals that
-    it reads. The code of PyTorch, PyG and robustgnn is known by their versions."""
-    return fingerprint(*map(version, _VERSIONED.values()), *_parts(model, {}))
+    it reads. The libraries' code is left to the store."""
+    return fingerprint(*_parts(model, {}))
 
 
 def _parts(value: Any, seen: dict[int, Any]) -> Iterator[Any]:
@@ -85,10 +84,7 @@ def _names(code: CodeType) -> list[str]:
 
 def _is_users(value: Any) -> bool:
     name = value.__name__ if isinstance(value, ModuleType) else value.__module__ or ""
-    top = name.partition(".")[0]
-    return (
-        top not in (*_VERSIONED, "numpy", "scipy", "numba") and top not in sys.stdlib_module_names
-    )
+    return name.partition(".")[0] not in _LIBRARIES | sys.stdlib_module_names
 
 
 def _text(value: Any) -> str:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import torch
+import torch_geometric
 from torch import Tensor
 
 from .._files import FilePath, fingerprint, load_archive, save_archive
@@ -15,11 +17,19 @@ from ..attack import Perturbation
 _VERSION = 1
 
 
+@cache
+def _library() -> str:
+    """Our own source, which changes more often than our version does."""
+    paths = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return fingerprint(torch.__version__, torch_geometric.__version__, *map(Path.read_bytes, paths))
+
+
 class Store:
     """Without a folder, it keeps nothing."""
 
     def __init__(self, folder: FilePath | None, *context: object) -> None:
-        self.folder, self.context = None if folder is None else Path(folder), fingerprint(*context)
+        self.folder = None if folder is None else Path(folder)
+        self.context = self.folder and fingerprint(_library(), *context)
         if self.folder is not None:
             self.folder.mkdir(parents=True, exist_ok=True)
 

@@ -13,7 +13,8 @@ from ._base import NodeClassifier
 
 class H2GCN(NodeClassifier):
     """Zhu et al. (NeurIPS 2020). Twice, the one-hop and two-hop neighbours are aggregated apart,
-    without the node itself; a linear layer reads every stage. A step applies to both graphs."""
+    without the node itself; a linear layer reads every stage. A step applies to both graphs,
+    and with ``diagonal`` a node counts among its own neighbours in the results."""
 
     local = True
 
@@ -25,8 +26,10 @@ class H2GCN(NodeClassifier):
         dropout: float = 0.5,
         step: Any = None,
         aggr: RobustAggregation | None = None,
+        diagonal: bool = False,
     ) -> None:
         super().__init__(step)
+        self.diagonal = diagonal
         self.two_hop, self.far = GraphStep(TwoHop()), GraphStep(step)
         self.first = Linear(in_channels, hidden_channels, weight_initializer="glorot")
         self.second = Linear(7 * hidden_channels, out_channels, weight_initializer="glorot")
@@ -45,7 +48,7 @@ class H2GCN(NodeClassifier):
         size = len(h), h.dtype, batch
         raw = prepare(edge_index, self.graph.masked(edge_index, edge_weight), len(h), dtype=h.dtype)
         steps = self.graph(raw, None, *size), self.far(self.two_hop(raw, None, *size), None, *size)
-        graphs = [graph.without_self_loops() for graph in steps]
+        graphs = [graph if self.diagonal else graph.without_self_loops() for graph in steps]
         if self.aggr is None and not self.dropout.training:
             return self._projected_first(h, graphs)
         once = torch.cat([self._spread(h, graph) for graph in graphs], 1)

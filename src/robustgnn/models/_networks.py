@@ -113,7 +113,14 @@ class GCN(NodeClassifier):
 
 
 class GraphSAGE(NodeClassifier):
-    """Two :class:`EgoNeighborSeparateConv` layers, which take any further options."""
+    """Two :class:`EgoNeighborSeparateConv` layers, which take any further options.
+
+    Args:
+        diagonal: Count the diagonal of the step's result among the neighbours. That is stored in
+            the ``state_dict``, since weights serve only the setting that they were trained with.
+    """
+
+    diagonal: Tensor | None
 
     def __init__(
         self,
@@ -122,9 +129,11 @@ class GraphSAGE(NodeClassifier):
         hidden_channels: int = 64,
         dropout: float = 0.5,
         step: Any = None,
+        diagonal: bool = False,
         **options: Any,
     ) -> None:
         super().__init__(step)
+        self.register_buffer("diagonal", torch.ones(()) if diagonal else None)
         options = {"combine": "sum", **options}
         self.first = EgoNeighborSeparateConv(in_channels, hidden_channels, **options)
         self.second = EgoNeighborSeparateConv(hidden_channels, out_channels, **options)
@@ -139,5 +148,14 @@ class GraphSAGE(NodeClassifier):
 
     def classify(self, h: Tensor, graph: Adjacency) -> Tensor:
         ego, messages = h.tensor_split([self.first.lin_ego.out_channels], 1)
-        h = self.first.over_graph(ego, messages, graph)
-        return self.second(self.dropout(h.relu_()), graph)
+        keep_loops = self.diagonal is not None
+        h = self.dropout(self.first.over_graph(ego, messages, graph, keep_loops).relu_())
+        if keep_loops:
+            return self.second.over_graph(*self.second.project(h), graph, keep_loops)
+        return self.second(h, graph)
+
+    def _load_from_state_dict(self, state: Any, prefix: str, *args: Any) -> None:
+        self.diagonal = (
+            self.first.lin_ego.weight.new_ones(()) if prefix + "diagonal" in state else None
+        )
+        super()._load_from_state_dict(state, prefix, *args)

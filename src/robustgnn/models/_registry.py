@@ -66,8 +66,8 @@ _MODELS: dict[str, Factory] = {
     "graphsage-svd": _with_svd(GraphSAGE, "row", None),
     "h2gcn-svd": _with_svd(H2GCN, None, None),
     "gcn-smgdc": _with_gdc(GCN),
-    "graphsage-smgdc": _with_gdc(GraphSAGE),
-    "h2gcn-smgdc": _with_gdc(H2GCN),
+    "graphsage-smgdc": _with_gdc(partial(GraphSAGE, diagonal=True)),
+    "h2gcn-smgdc": _with_gdc(partial(H2GCN, diagonal=True)),
     "soft-median-gdc": _with_gdc(GCN, SoftMedianAggr, 0.5),
 }
 

@@ -105,9 +105,11 @@ class EgoNeighborSeparateConv(GraphLayer):
         """The part of the layer that does not depend on the graph: ego terms and messages."""
         return self._ego(x), self._messages(x, self.aggregate_first)
 
-    def over_graph(self, ego: Tensor, messages: Tensor, graph: Adjacency) -> Tensor:
+    def over_graph(
+        self, ego: Tensor, messages: Tensor, graph: Adjacency, keep_loops: bool = False
+    ) -> Tensor:
         """The rest of the layer, given the result of :meth:`project`."""
-        return self._combined(ego, messages, graph, False, self.aggregate_first)
+        return self._combined(ego, messages, graph, keep_loops, self.aggregate_first)
 
     # The mix and the bias ride on the matrix products where they can, which saves passes over
     # the output.

@@ -94,7 +94,9 @@ def rows(graphs: Graphs) -> Rows:
 
         jobs = ours, with_pyg if name in pyg else None, theirs.get(name)
         with contextlib.redirect_stdout(io.StringIO()):
-            times = [[job and timed(job) for job in jobs] for _ in range(3)]
+            times = [
+                [job and timed(job) for job in jobs] for _ in range(1 if name == "prognn" else 3)
+            ]
         mine, *peers = (runs[0] and statistics.median(runs) for runs in zip(*times, strict=True))
         yield [
             f"`{name}`",

@@ -55,8 +55,7 @@ def certified(data: str) -> str:
 
 
 def tables() -> dict[str, str]:
-    poisoned = {"Clean": ("nettack", "cora", "clean")}
-    poisoned["Poisoning"] = "nettack-poisoning", "cora", "poisoning"
+    poisoned = {m.capitalize(): ("nettack-poisoning", "cora", m) for m in ("clean", "poisoning")}
     adaptive = {m.capitalize(): ("adaptive", "cora", m) for m in ("clean", "evasion", "adaptive")}
     halves = GRAPHS[:2], GRAPHS[2:]
     return {

@@ -125,6 +125,7 @@ def test_all_entries_of_a_large_graph_are_refused():
 def test_the_matrix_that_is_kept_for_a_small_graph_gives_the_kernels_result(diagonal):
     adj = LowRankAdj(5, self_loops="after")(*random_graph(600, 3000), num_nodes=600)
     adj = adj if diagonal else adj.without_self_loops()
-    x = torch.randn(600, 3, dtype=torch.float64, requires_grad=True)
-    assert_same_gradients(adj @ x, adj.multiply(x, "numba"), [x])
+    for dtype in (torch.float64, torch.float32):
+        x = torch.randn(600, 3, dtype=dtype, requires_grad=True)
+        assert_same_gradients(adj @ x, adj.to(dtype).multiply(x, "numba"), [x])
     assert "held" in adj._memo

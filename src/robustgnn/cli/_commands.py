@@ -127,7 +127,7 @@ def _check_output(args: Namespace, path: Path) -> None:
 def _data(args: Namespace) -> Data:
     known = [name for name in datasets.names() if name not in datasets.METAPATHS]
     if args.data == "synthetic":
-        data = datasets.synthetic(400, degree=4, num_features=16)
+        data = datasets.synthetic(300, degree=4, num_features=16)
     elif args.data.lower() in known:
         data = datasets.load(args.data)
     elif Path(args.data).is_file():

@@ -45,6 +45,16 @@ class NodeClassifier(torch.nn.Module):
     ) -> Tensor:
         return self.decode(self.encode(x), edge_index, edge_weight, batch)
 
+    def for_many_calls(self, x: Tensor) -> Tensor:
+        """The features in the form that spares each call a check of all their entries."""
+        ops.check_features(x)
+        return sparsified(x) if self.is_ours else x
+
+    @property
+    def is_ours(self) -> bool:
+        """False for a user's subclass, of which nothing is assumed."""
+        return type(self).__module__.startswith(f"{__package__}.")
+
     def encode(self, x: Tensor) -> Any:
         """The part that does not depend on the graph, with one row for each node."""
         ops.check_features(x)

@@ -32,7 +32,7 @@ class FrozenModel:
     @property
     def is_ours(self) -> bool:
         """Whether it is known to be a pure function, which threads can share."""
-        return type(self.model).__module__.startswith(f"{__package__}.")
+        return isinstance(self.model, NodeClassifier) and self.model.is_ours
 
     @property
     def is_local(self) -> bool:

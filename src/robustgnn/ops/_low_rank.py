@@ -37,6 +37,14 @@ _low_rank_sum = FusedOp(
 )
 
 
+def _times(matrix: Tensor, x: Tensor) -> Tensor:
+    """``matrix @ x``. On a CPU, a narrow one is several times as fast as a 1 × 1 convolution."""
+    if not (x.is_cpu and x.dtype == torch.float32):
+        return matrix @ x
+    image = matrix[None, :, None].permute(0, 3, 1, 2)
+    return torch.nn.functional.conv2d(image, x.t()[:, :, None, None])[0, :, :, 0].t()
+
+
 class LowRankOperator(Adjacency):
     """``max(left @ rightᵀ, 0) + diag(loops)`` within each graph of a batch, in linear memory.
 
@@ -87,9 +95,7 @@ class LowRankOperator(Adjacency):
         own = self.loops
         if self._is_worth_holding(x, backend):
             with torch.autocast(x.device.type, enabled=False):
-                # Transposed, a narrow product is three times as fast.
-                out = (x.to(self.left.dtype).t() @ self.derived("held", self._held).t()).t()
-                out = out.contiguous()
+                out = _times(self.derived("held", self._held), x.to(self.left.dtype))
         elif self.nonnegative:
             args = self.left, self.right, self.spans, self.has_diagonal
             out = _low_rank_sum(x, *args, backend=backend)

@@ -71,6 +71,9 @@ def fit(
     """
     epochs = getattr(model, "default_epochs", 200) if epochs is None else epochs
     check_count("epochs", epochs)
+    if isinstance(data, Data) and hasattr(model, "for_many_calls"):
+        data = copy.copy(data)
+        data.x = model.for_many_calls(data.x)  # type: ignore[operator]
     task = NodeTask(model, data, node_type)
     (train, train_y), (val, val_y) = task.labelled("train_mask"), task.labelled("val_mask")
     losses: list[float] = []

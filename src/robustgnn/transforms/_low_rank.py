@@ -13,6 +13,8 @@ from ..graph import CSRGraph, GraphLike, check_count, check_option, prepare
 class LowRankAdj:
     """A low-rank adjacency matrix, from "All You Need Is Low (Rank)" (Entezari et al., 2020).
 
+    An adaptive attack breaks it: see the manual's reproduction page.
+
     A truncated SVD, then negative entries set to 0, then normalisation. The result keeps the
     factors, and our layers take it in place of ``edge_index``.
 

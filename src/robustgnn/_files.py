@@ -70,7 +70,7 @@ def unstamped(kind: str, version: int, header: dict[str, Any]) -> dict[str, Any]
         raise ValueError(f"it holds {found}")
     if written != version:
         raise ValueError(
-            f"it has format version {written}, and this release reads {version}. Upgrade robustgnn"
+            f"it has format version {written!r}; this release reads {version}. Upgrade robustgnn"
         )
     return header
 

@@ -21,6 +21,7 @@ def test_bad_files_are_named(tmp_path):
     text = STORED.read_text(encoding="utf-8")
     for content, cause in (
         (text[:99], "Cannot read"),
+        (text.replace('"accuracy": 0.', '"accuracy": 9.'), "'accuracy'"),
         (text.replace('"version": 1', '"version": 2'), "Upgrade"),
     ):
         (tmp_path / "r").write_text(content, encoding="utf-8")

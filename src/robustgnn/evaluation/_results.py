@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from ..training import check_probabilities
+
 OK, NOT_APPLICABLE, FAILED = "ok", "not applicable", "failed"
 ATTACKED = ("evasion", "poisoning", "adaptive")
 
@@ -32,6 +34,10 @@ class Cell:
     accuracy: float | None = None
     note: str = ""
     details: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.status == OK:
+            check_probabilities(accuracy=self.accuracy)  # type: ignore[arg-type]
 
 
 class Score(NamedTuple):

@@ -84,17 +84,24 @@ def save_archive(
         np.savez_compressed(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
 
 
-def load_archive(path: FilePath, kind: str, version: int, build: Callable[..., T]) -> T:
-    """Calls ``build`` with the header's fields and the tensors, by keyword."""
+@contextmanager
+def opened_npz(path: FilePath, name: str) -> Iterator[Any]:
+    """Never unpickles. A fault in the file, here or in the block, is an error about ``name``."""
     with open(path, "rb") as file:
         try:
             if not zipfile.is_zipfile(file):
                 raise ValueError("it is not an .npz archive, or it is cut short")
             file.seek(0)
             with np.load(file, allow_pickle=False) as archive:
-                arrays = dict(archive)
-            header = json.loads(arrays.pop("header").tobytes()) if "header" in arrays else {}
-            header = unstamped(kind, version, header)
-            return build(**header, **{k: torch.from_numpy(a) for k, a in arrays.items()})
+                yield archive
         except (ValueError, TypeError, AttributeError, zipfile.BadZipFile, zlib.error) as error:
-            raise ValueError(f"Cannot read {path} as a {kind}: {error}") from error
+            raise ValueError(f"Cannot read {name}: {error}") from error
+
+
+def load_archive(path: FilePath, kind: str, version: int, build: Callable[..., T]) -> T:
+    """Calls ``build`` with the header's fields and the tensors, by keyword."""
+    with opened_npz(path, f"{path} as a {kind}") as archive:
+        arrays = dict(archive)
+        header = json.loads(arrays.pop("header").tobytes()) if "header" in arrays else {}
+        header = unstamped(kind, version, header)
+        return build(**header, **{k: torch.from_numpy(a) for k, a in arrays.items()})

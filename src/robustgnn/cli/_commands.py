@@ -21,7 +21,6 @@ from .. import attack as attacks
 from .. import datasets, evaluation, ops
 from .._files import check_writable
 from ..certify import check_settings, randomized_smoothing
-from ..graph import SimpleGraph
 from ..models import frozen
 from ..training import fit, labelled
 
@@ -72,13 +71,13 @@ def attack(args: Namespace) -> None:
     flips = list(found.values()) if args.targets else [found]
     for p in flips if args.out else []:
         p.save(args.out / f"{p.target}.npz" if args.targets else args.out)
-    scored = [[p.target] if args.targets else labelled(data, "test_mask")[0] for p in flips]
+    scored: Any = (
+        [[p.target] for p in flips] if args.targets else [labelled(data, "test_mask")[0].tolist()]
+    )
 
     def accuracy(model: Module, graphs: list[Data]) -> str:
-        with frozen(model, data) as call, torch.no_grad():
-            outs = (call(SimpleGraph.of(graph).edge_index).argmax(1) == data.y for graph in graphs)
-            shares = (out[nodes].double().mean() for out, nodes in zip(outs, scored, strict=True))
-            return f"{statistics.fmean(shares):.1%}"
+        with frozen(model, data) as call:
+            return f"{statistics.fmean(map(call.accuracy, graphs, scored)):.1%}"
 
     graphs = [p.apply(data) for p in flips]
     print(*flips, f"Accuracy on {sum(map(len, scored)):,} nodes:", sep="\n")

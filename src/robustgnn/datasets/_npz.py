@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-import zipfile
-import zlib
 from typing import Any
 
 import numpy as np
 import torch
 from torch_geometric.data import Data
 
+from .._files import opened_npz
 from ._convert import dense, edge_index, one_hot, simple_graph
 from ._splits import Split, set_masks
 
@@ -38,15 +37,8 @@ def read_npz(
         split: As for :func:`load`.
         seed: For a random split.
     """
-    with open(path, "rb") as file:
-        try:
-            if not zipfile.is_zipfile(file):
-                raise ValueError("it is not an .npz archive, or it is cut short")
-            file.seek(0)
-            with np.load(file, allow_pickle=False) as archive:
-                adj, features, labels = _contents(archive)
-        except (ValueError, TypeError, zipfile.BadZipFile, zlib.error) as error:
-            raise ValueError(f"Cannot read {path}: {error}") from error
+    with opened_npz(path, str(path)) as archive:
+        adj, features, labels = _contents(archive)
     adj, nodes = simple_graph(adj, undirected), np.arange(adj.shape[0])
     if largest_component and len(nodes):
         from scipy.sparse.csgraph import connected_components

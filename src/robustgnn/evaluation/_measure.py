@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import statistics
 import warnings
 from collections import Counter
@@ -9,7 +10,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch_geometric.data import Data
 
 from ..attack import AdaptiveAttack, Perturbation
 from ..certify import randomized_smoothing
@@ -44,7 +44,7 @@ class Tests:
     def clean(self, *_: Any) -> Fields:
         data = self.subject.data
         with frozen(self.subject.model, data) as model:
-            return {"accuracy": self.threat.accuracy(model, data, self.threat.nodes)}
+            return {"accuracy": model.accuracy(data, self.threat.nodes)}
 
     def evasion(self, budget: Any, attack: str) -> Fields:
         return self._evaded(self.threat.flips(attack, budget), attack)
@@ -54,7 +54,7 @@ class Tests:
         for perturbation in flips:
             data = perturbation.apply(self.subject.data)
             with frozen(self.subject.trained_on(data), data) as model:
-                scores.append(self.threat.accuracy(model, data, self.threat.scored(perturbation)))
+                scores.append(model.accuracy(data, self.threat.scored(perturbation)))
         return _attacked(scores, flips, attack)
 
     def adaptive(self, budget: Any, options: dict[str, Any]) -> Fields:
@@ -67,12 +67,12 @@ class Tests:
     def _evaded(self, flips: list[Perturbation], attack: str | None) -> Fields:
         data, threat = self.subject.data, self.threat
         with frozen(self.subject.model, data) as model:
-            scores = [threat.accuracy(model, p.apply(data), threat.scored(p)) for p in flips]
+            scores = [model.accuracy(p.apply(data), threat.scored(p)) for p in flips]
         return _attacked(scores, flips, attack)
 
     def certified(self, _: None, options: dict[str, Any]) -> Fields:
         subject, threat = self.subject, self.threat
-        data: Data = subject.data.clone()
+        data = copy.copy(subject.data)
         data.test_mask = torch.zeros_like(data.train_mask)
         data.test_mask[threat.nodes] = True
         path = subject.store.path("votes", *subject.known_by, subject.seed, options)

@@ -53,7 +53,7 @@ class Subject:
         self, recipe: Recipe, data: Data, seed: int, options: dict[str, Any], store: Store
     ) -> None:
         self.recipe, self.data, self.seed = recipe, data, seed
-        self.options, self.store = options, store
+        self.options, self.store = {"seed": seed, **options}, store
         self._failure: Exception | None = None
 
     @cached_property
@@ -82,7 +82,7 @@ class Subject:
 
     def trained_on(self, data: Data) -> Module:
         model = build_model(self.recipe, data, self.seed)
-        fit(model, data, **{"seed": self.seed, **self.options})
+        fit(model, data, **self.options)
         return model
 
     @cached_property
@@ -94,9 +94,8 @@ class Subject:
             if not isinstance(self.recipe, str):
                 return self.trained_on(self.data)
             model = build_model(self.recipe, self.data, self.seed)
-            options = {"seed": self.seed, **self.options}
             key = self.known_by[0], self.seed
-            self.store.train(key, model, lambda: fit(model, self.data, **options))
+            self.store.train(key, model, lambda: fit(model, self.data, **self.options))
             return model
         except Exception as error:
             self._failure = error

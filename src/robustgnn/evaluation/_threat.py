@@ -11,7 +11,6 @@ from torch_geometric.data import Data
 
 from ..attack import PRBCD, Metattack, Nettack, Perturbation, node_list, select_targets
 from ..graph import SimpleGraph
-from ..models import FrozenModel
 from ..training import fit, labelled
 from ._homophily import analyze_changes
 from ._store import Store
@@ -60,11 +59,6 @@ class Threat:
 
     def scored(self, perturbation: Perturbation) -> list[int]:
         return self.nodes if perturbation.target is None else [perturbation.target]
-
-    def accuracy(self, model: FrozenModel, data: Data, nodes: list[int]) -> float:
-        with torch.no_grad():
-            right = model(SimpleGraph.of(data).edge_index)[nodes].argmax(1)
-        return int((right == data.y.flatten()[nodes]).sum()) / len(nodes)
 
     def analysis(self, attack: str, budget: Any) -> dict[str, Any]:
         """Predictions are those of Nettack's surrogate."""

@@ -14,8 +14,8 @@ from torch_geometric.data import Data
 from torch_geometric.nn import Linear
 
 from .._files import fingerprint
-from ..graph import GraphLike
-from ..training import kept_modes, uncached
+from ..graph import GraphLike, SimpleGraph
+from ..training import classes, kept_modes, uncached
 from ._base import NodeClassifier
 
 
@@ -45,6 +45,12 @@ class FrozenModel:
         if self.encoded is not None and times > 1:
             copies.encoded, copies.num_nodes = self.encoded.repeat(times, 1), times * self.num_nodes
         return copies
+
+    def accuracy(self, data: Data, nodes: list[int]) -> float:
+        """On these nodes, with ``data``'s graph and labels."""
+        with torch.no_grad():
+            predicted = self(SimpleGraph.of(data).edge_index)[nodes].argmax(1)
+        return int((predicted == classes(data)[nodes]).sum()) / len(nodes)
 
     def __call__(self, edge_index: GraphLike, **kwargs: Any) -> Tensor:
         """The logits on this graph."""

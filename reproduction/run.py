@@ -56,6 +56,22 @@ def read(path: Path) -> list[dict[str, str]]:
     return list(csv.DictReader(path.read_text(encoding="utf-8").splitlines()))
 
 
+def start(path: Path) -> None:
+    if not path.exists():
+        path.write_text(",".join(FIELDS) + "\n", encoding="utf-8")
+
+
+def has(path: Path, key: list[str]) -> bool:
+    return any(list(row.values())[:4] == key for row in read(path))
+
+
+def append(path: Path, key: list[str], values: dict[str, Any], began: float) -> None:
+    values = {**values, "seconds": round(time.perf_counter() - began)}
+    with path.open("a", encoding="utf-8") as file:
+        file.write("".join(f"{','.join(key)},{k},{v}\n" for k, v in values.items()))
+    print(*key, values, flush=True)
+
+
 def measure(table: str, name: str, model: str, seed: int, cache: Path) -> dict[str, Any]:
     """Each seed has its own random 10/10/80 split, as in the paper."""
     data = robustgnn.datasets.load(name, split=(0.1, 0.1, 0.8), seed=seed)
@@ -84,27 +100,20 @@ def main() -> int:
     parser.add_argument("--results", type=Path, default=RESULTS, help="a new file starts afresh")
     parser.add_argument("--cache", type=Path, default=HERE / "cache", help="for unfinished work")
     args, failed = parser.parse_args(), False
-    if not args.results.exists():
-        args.results.write_text(",".join(FIELDS) + "\n", encoding="utf-8")
+    start(args.results)
     for table in args.tables:
         spec = TABLES[table]
         for model, name in itertools.product(args.models or spec.models, args.data or spec.graphs):
             asked = [0] if args.models and args.data else []  # named outright, planned or not
             for seed in args.seeds or planned(table, name, model) or asked:
-                key = [table, name, model, str(seed)]
-                if any(list(row.values())[:4] == key for row in read(args.results)):
+                key, began = [table, name, model, str(seed)], time.perf_counter()
+                if has(args.results, key):
                     continue
-                start = time.perf_counter()
                 try:
-                    values = measure(table, name, model, seed, args.cache)
+                    append(args.results, key, measure(table, name, model, seed, args.cache), began)
                 except RuntimeError as error:
                     failed = True
                     print(*key, "failed:", error, flush=True)
-                    continue
-                values["seconds"] = round(time.perf_counter() - start)
-                with args.results.open("a", encoding="utf-8") as file:
-                    file.write("".join(f"{','.join(key)},{k},{v}\n" for k, v in values.items()))
-                print(*key, values, flush=True)
     return failed
 
 

@@ -1,12 +1,9 @@
-import json
 import re
 import runpy
 import sys
 from pathlib import Path
 
 import pytest
-
-from robustgnn import datasets
 
 ROOT = Path(__file__).parent.parent
 
@@ -24,18 +21,6 @@ def test_hardening_beats_the_plain_gcn_under_attack(monkeypatch, capsys):
     clean, attacked = rows.pop("GCN")
     assert len(rows) == 5 and attacked < clean - 20
     assert all(row[1] > attacked + 5 for row in rows.values())
-
-
-def test_the_metapath_example(data_root, tmp_path, monkeypatch, capsys):
-    authors = datasets.load("dblp")["author"]
-    file = {p: authors[f"{p}_mask"].nonzero().flatten().tolist() for p in ("train", "val", "test")}
-    file["attacks"] = {
-        "5": [{"target": v, "added": [[0, v]], "removed": []} for v in file["test"][:9]]
-    }
-    (tmp_path / "attacks.json").write_text(json.dumps(file))
-    args = tmp_path / "attacks.json", "--seeds", 1, "--epochs", 30
-    rows = run("compare_metapaths.py", *args, monkeypatch=monkeypatch, capsys=capsys)
-    assert rows["PurifyMetapathAttention"][0] > rows["MLP"][0] + 5
 
 
 def test_nettack_adds_heterophilous_edges(data_root, monkeypatch, capsys):

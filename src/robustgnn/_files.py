@@ -68,9 +68,10 @@ def unstamped(kind: str, version: int, header: dict[str, Any]) -> dict[str, Any]
     found, written = header.pop("format", "something else"), header.pop("version", None)
     if found != f"robustgnn {kind}":
         raise ValueError(f"it holds {found}")
-    if written != version:
+    if written not in range(1, version + 1):  # a later version only adds fields, with defaults
         raise ValueError(
-            f"it has format version {written!r}; this release reads {version}. Upgrade robustgnn"
+            f"it has format version {written!r}; this release reads up to {version}. Upgrade "
+            "robustgnn"
         )
     return header
 

@@ -13,7 +13,7 @@ STORED = Path(__file__).parents[1] / "stored" / "audit-1.json"
 
 def test_a_file_of_version_1_opens_whole(tmp_path):
     report = Report.load(STORED)
-    assert report.to_json(tmp_path / "again.json") == STORED.read_text(encoding="utf-8")
+    assert report.to_json(tmp_path / "again.json") == STORED.read_text(encoding="utf-8").replace('"version": 1', '"version": 2')
     assert Report.load(tmp_path / "again.json") == report and len(report.cells) == 16
 
 
@@ -22,7 +22,7 @@ def test_bad_files_are_named(tmp_path):
     for content, cause in (
         (text[:99], "Cannot read"),
         (text.replace('"accuracy": 0.', '"accuracy": 9.'), "'accuracy'"),
-        (text.replace('"version": 1', '"version": 2'), "Upgrade"),
+        (text.replace('"version": 1', '"version": 99'), "Upgrade"),
     ):
         (tmp_path / "r").write_text(content, encoding="utf-8")
         with pytest.raises(ValueError, match=cause):

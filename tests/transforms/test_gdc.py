@@ -33,6 +33,18 @@ def test_all_entries(cpu_backend, options, undirected, case):
     assert_close(matrix(GDC(**options)(data)), expected)
 
 
+@pytest.mark.parametrize("options", [{"alpha": 0.15}, {"t": 3.0}])
+def test_a_crowded_directed_graph_of_two_parts(options):
+    part = torch.randint(120, (2, 3000))
+    data = Data(edge_index=torch.cat([part, part.flip(0) + 120], 1), num_nodes=240)
+    data.edge_weight = torch.rand(6000, dtype=torch.float64)
+    exact = dense.diffusion(matrix(data), **options)
+    whole = matrix(GDC(k=200, **options)(data))
+    assert_close(whole, dense.row_normalized(exact))
+    assert not whole[:120, 120:].any()
+    assert weight_kept(matrix(GDC(k=7, **options)(data)), exact, 7) == pytest.approx(1)
+
+
 def test_top_k_and_threshold(cpu_backend, small_chunks):
     data = datasets.synthetic(150, degree=3)
     exact, top = dense.diffusion(matrix(data)), matrix(GDC(k=7)(data))

@@ -2,6 +2,7 @@
 
 from ._adaptive import AdaptiveAttack
 from ._base import Attack, flip_count, node_list
+from ._metapath_fgsm import MetapathFGSM
 from ._metattack import Metattack
 from ._nettack import Nettack
 from ._perturbation import Perturbation
@@ -14,6 +15,7 @@ __all__ = [
     "PRBCD",
     "AdaptiveAttack",
     "Attack",
+    "MetapathFGSM",
     "Metattack",
     "Nettack",
     "Perturbation",

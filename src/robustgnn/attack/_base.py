@@ -15,7 +15,7 @@ from typing import Any, ClassVar, NamedTuple, overload
 import torch
 from torch import Tensor
 from torch.nn import Module
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 
 from .._progress import bar
 from .._random import derived_seed, seeded
@@ -40,7 +40,7 @@ class Setting:
     def frozen(self) -> FrozenModel:
         if self.model is None:
             raise TypeError("This attack needs the trained model: pass model=")
-        return self.stack.enter_context(frozen(self.model, self.data))
+        return self.stack.enter_context(frozen(self.model, self.data, self.graph))
 
 
 class Goal(NamedTuple):
@@ -89,6 +89,15 @@ class Attack(ABC):
     def __post_init__(self) -> None:
         check_count("seed", self.seed, 0)
 
+    def read(self, data: Any) -> SimpleGraph:
+        """The pairs that this attack may flip."""
+        if isinstance(data, HeteroData):
+            raise TypeError(
+                f"{type(self).__name__} takes a homogeneous 'Data' object. For 'HeteroData', use "
+                "MetapathFGSM, which is adaptive if it is given the model"
+            )
+        return SimpleGraph.of(data)
+
     @abstractmethod
     def prepare(self, setting: Setting) -> Finder:
         """Does the work that all targets share, and returns what attacks one goal."""
@@ -119,7 +128,7 @@ class Attack(ABC):
         Returns:
             A :class:`Perturbation`; with targets, a dict of them by target.
         """
-        name, graph = type(self).__name__, SimpleGraph.of(data)
+        name, graph = type(self).__name__, self.read(data)
         if ("global" if targets is None else "targeted") not in self.scopes:
             remedy = "pass targets=" if targets is None else "leave 'targets' out"
             raise ValueError(f"{name} is a {self.scopes[0]} attack: {remedy}")

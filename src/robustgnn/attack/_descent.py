@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from ._proposals import Draw
-from ._victim import NoGradient, Victim
+from ._victim import NoGradient, Victim, gradient
 
 with warnings.catch_warnings():
     warnings.filterwarnings("ignore", ".*contains experimental code")
@@ -87,11 +87,11 @@ class Descent(PRBCDAttack):
         weight = self.block_edge_weight
         amounts = (weight * (weight > _EPS)).requires_grad_()
         loss = self.loss(self.victim.relaxed(self.current_block, amounts), labels, nodes)
-        gradient = self.victim.gradient(loss, amounts)
-        self.has_gradient = self.has_gradient or bool(gradient.any())
+        slope = gradient(loss, amounts)
+        self.has_gradient = self.has_gradient or bool(slope.any())
         if not self.has_gradient:
             raise NoGradient("no gradient reaches the edge weights")
-        return loss, gradient
+        return loss, slope
 
     @staticmethod
     def _project(budget: int, values: Tensor, eps: float = _EPS) -> Tensor:
@@ -148,11 +148,9 @@ class AnnealedDescent(Descent):
         self.loss, self.metric, self.begin, self.done = loss, metric, begin, begin
 
     def _update_edge_weights(
-        self, budget: int, amounts: Tensor, epoch: int, gradient: Tensor
+        self, budget: int, amounts: Tensor, epoch: int, slope: Tensor
     ) -> Tensor:
         self.done = self.begin + (1 - self.begin) * epoch / self.epochs
-        movable = gradient[(gradient != 0) & ((gradient > 0) | (amounts > _EPS))].abs()
+        movable = slope[(slope != 0) & ((slope > 0) | (amounts > _EPS))].abs()
         unit = movable.topk(min(budget, len(movable))).values.median() if len(movable) else 1
-        return amounts + 0.6 * 0.1**self.done * (
-            (gradient / unit).clamp(-3, 3) + self.done * amounts
-        )
+        return amounts + 0.6 * 0.1**self.done * ((slope / unit).clamp(-3, 3) + self.done * amounts)

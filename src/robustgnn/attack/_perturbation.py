@@ -8,9 +8,18 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from .._files import FilePath, fingerprint, load_archive, save_archive
-from ..graph import SimpleGraph, check_edge_index, check_ids
+from ..graph import (
+    EdgeType,
+    Relation,
+    RelationName,
+    SimpleGraph,
+    check_edge_index,
+    check_ids,
+    node_store,
+    simple_graph,
+)
 
-_VERSION = 1
+_VERSION = 2
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,6 +37,7 @@ class Perturbation:
         winner: For :class:`AdaptiveAttack`, which of its attacks did the most harm.
         scores: For :class:`AdaptiveAttack`, the model's accuracy after each of its attacks.
         notes: What the attack warned of.
+        relation: In a heterogeneous graph, the edge type of the pairs. Its reverse flips too.
     """
 
     added: Tensor
@@ -40,8 +50,11 @@ class Perturbation:
     winner: str | None = None
     scores: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    relation: EdgeType | None = None
 
     def __post_init__(self) -> None:
+        if self.relation is not None:
+            object.__setattr__(self, "relation", tuple(self.relation))
         check_edge_index(self.added)
         check_edge_index(self.removed)
 
@@ -51,17 +64,28 @@ class Perturbation:
         ids = ids.to(graph.edges.device).sort().values
         present = graph.has(ids)
         changes = graph.pairs(ids[~present]), graph.pairs(ids[present])
+        details["relation"] = graph.key if isinstance(graph, Relation) else None
         return cls(*changes, graph.directed, graph.fingerprint, _split(data), **details)
 
     @classmethod
-    def between(cls, clean: Data, attacked: Data, target: int | None = None) -> Perturbation:
+    def between(
+        cls, clean: Data, attacked: Data, target: int | None = None, relation: RelationName = None
+    ) -> Perturbation:
         """The flips that turn one graph into another, such as a published attacked graph."""
-        before, after = SimpleGraph.of(clean), SimpleGraph.of(attacked)
-        if before.num_nodes != after.num_nodes:
-            raise ValueError(f"The graphs have {before.num_nodes} and {after.num_nodes} nodes")
+        before = simple_graph(clean, relation)
+        relation = before.key if isinstance(before, Relation) else None
+        after = simple_graph(attacked, relation)
+        if before.shape != after.shape:
+            sizes = [
+                graph.shape if graph.bipartite else graph.shape[0] for graph in (before, after)
+            ]
+            raise ValueError(f"The graphs have {sizes[0]} and {sizes[1]} nodes")
         if before.directed != after.directed:
-            before, after = SimpleGraph.of(clean, True), SimpleGraph.of(attacked, True)
-        return cls.of(clean, before, before.flipped(after.edges).edges, target=target)
+            before, after = (simple_graph(data, relation, True) for data in (clean, attacked))
+        ids = before.flipped(after.edges).edges
+        if before.flipped(ids).fingerprint != after.fingerprint and relation:
+            raise ValueError(f"The graphs differ in more than the relation {relation}")
+        return cls.of(clean, before, ids, target=target)
 
     def __len__(self) -> int:
         return self.added.size(1) + self.removed.size(1)
@@ -75,9 +99,12 @@ class Perturbation:
             and torch.equal(self.removed.cpu(), other.removed.cpu())
         )
 
-    def read(self, data: Data, check_split: bool = True) -> tuple[SimpleGraph, Tensor]:
-        """``data``'s graph and the ids of the flipped pairs, once it is sure that they belong."""
-        graph = SimpleGraph.of(data, self.directed or None)
+    def read(
+        self, data: Data, check_split: bool = True, graph: SimpleGraph | None = None
+    ) -> tuple[SimpleGraph, Tensor]:
+        """``data``'s graph and the ids of the flipped pairs, once it is sure that they belong.
+        ``graph`` spares reading it again."""
+        graph = graph or simple_graph(data, self.relation, self.directed or None)
         if graph.fingerprint != self.graph:
             raise ValueError(
                 "This perturbation was made for another graph: the fingerprints of the edges "
@@ -90,10 +117,13 @@ class Perturbation:
                 "masks that were attacked, or pass check_split=False"
             )
         pairs = torch.cat([self.added, self.removed], 1).to(graph.edges)
-        check_ids(pairs, graph.num_nodes, "flipped")
+        for ends, count in zip(pairs, graph.shape, strict=True):
+            check_ids(ends, count, "flipped")
         ids = graph.ids(pairs)
         present = torch.arange(len(ids), device=ids.device) >= self.added.size(1)
-        distinct = len(ids.unique()) == len(ids) and (pairs[0] != pairs[1]).all()
+        distinct = len(ids.unique()) == len(ids) and (
+            graph.bipartite or (pairs[0] != pairs[1]).all()
+        )
         if not distinct or not torch.equal(graph.has(ids), present):
             raise ValueError(
                 "Expected distinct pairs of distinct nodes: absent ones in 'added', and edges in "
@@ -125,5 +155,5 @@ class Perturbation:
 
 
 def _split(data: Data) -> str | None:
-    masks = [data.get(f"{part}_mask") for part in ("train", "val", "test")]
+    masks = [node_store(data).get(f"{part}_mask") for part in ("train", "val", "test")]
     return None if all(mask is None for mask in masks) else fingerprint(*masks)

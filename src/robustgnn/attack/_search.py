@@ -11,7 +11,7 @@ from torch import Tensor
 from ..graph import SimpleGraph
 from ._proposals import Draw, Local
 from ._random import shuffled
-from ._victim import NoGradient, Victim
+from ._victim import NoGradient, Victim, gradient
 
 Rank = Callable[[Tensor, int], Tensor]
 """Given the flips so far, up to this many further pairs, the most promising first."""
@@ -36,10 +36,10 @@ def steepest(victim: Victim, draw: Local) -> Rank:
         amounts = torch.cat([torch.zeros_like(block), torch.ones_like(ids)]).to(victim.clean)
         with torch.enable_grad():
             logits = victim.relaxed(torch.cat([block, ids]), amounts.requires_grad_())
-            gradient = victim.gradient(victim.losses(logits).mean(), amounts)[: len(block)]
-        if not (len(ids) or gradient.any()):
+            slope = gradient(victim.losses(logits).mean(), amounts)[: len(block)]
+        if not (len(ids) or slope.any()):
             raise NoGradient("no gradient reaches the edge weights")
-        return block[gradient.topk(min(count, len(block))).indices]
+        return block[slope.topk(min(count, len(block))).indices]
 
     return rank
 

@@ -28,6 +28,14 @@ def margins(scores: Tensor, labels: Tensor) -> Tensor:
     return scores.gather(1, index)[:, 0] - scores.scatter(1, index, -torch.inf).amax(1)
 
 
+def gradient(loss: Tensor, amounts: Tensor) -> Tensor:
+    """Zeros where there is none, or no finite one."""
+    if not loss.requires_grad:
+        return torch.zeros_like(amounts)
+    (found,) = torch.autograd.grad(loss, amounts, materialize_grads=True)
+    return found.nan_to_num(0, 0, 0)
+
+
 class Harm(NamedTuple):
     """Ordered from the mildest to the worst."""
 
@@ -75,12 +83,6 @@ class Victim:
         with torch.no_grad():
             gap = self.relaxed(ids, self.clean.new_zeros(len(ids))) - self.clean
         return bool(gap.abs().mean() <= 0.01 * self.scale)
-
-    def gradient(self, loss: Tensor, amounts: Tensor) -> Tensor:
-        if not loss.requires_grad:
-            return torch.zeros_like(amounts)
-        (found,) = torch.autograd.grad(loss, amounts, materialize_grads=True)
-        return found.nan_to_num(0, 0, 0)
 
     def losses(self, logits: Tensor, sharpness: float = 3, relative: bool = False) -> Tensor:
         """For each node to harm. Among many, one that is already far gone counts no further.

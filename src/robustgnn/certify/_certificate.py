@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from .._files import FilePath, load_archive, save_archive
-from ..graph import check_count
+from ..graph import EdgeType, check_count
 from ..training import check_probabilities
 from ._bounds import Regions, samples_needed, staircase, upper_bound
 
 ABSTAIN = -1
-_VERSION = 1
+_VERSION = 2
 
 
 def check_settings(p_add: float, p_del: float, alpha: float, max_radius: int) -> None:
@@ -44,6 +44,7 @@ class Certificate:
         directed: Whether a radius counts directed edges, or undirected ones.
         graph: The fingerprint of the graph.
         ignores_graph: Whether a noisy graph gave exactly the logits of the clean one.
+        relation: In a heterogeneous graph, the edge type whose changes are certified.
     """
 
     selected: Tensor
@@ -56,8 +57,11 @@ class Certificate:
     directed: bool = False
     graph: str | None = None
     ignores_graph: bool = False
+    relation: EdgeType | None = None
 
     def __post_init__(self) -> None:
+        if self.relation is not None:
+            object.__setattr__(self, "relation", tuple(self.relation))
         check_settings(self.p_add, self.p_del, self.alpha, self.max_radius)
         votes, selected = self.votes, self.selected
         if not (
@@ -220,6 +224,8 @@ class Certificate:
             f"Certificate of {len(self.votes)} nodes: p_add={self.p_add}, p_del={self.p_del}, "
             f"{self.samples:,} samples, alpha={self.alpha}; {int(self.abstained.sum())} abstain"
         ]
+        if self.relation:
+            lines.append(f"Only changes to {self.relation} and its reverse are certified")
         if scored := int((self.labels >= 0).sum()):
             add, delete = self.mean_radii
             lines.append(

@@ -6,12 +6,12 @@ import warnings
 import torch
 from torch import Tensor
 from torch.nn import Module
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 
 from .._files import FilePath, fingerprint
 from .._progress import bar
 from .._random import seeded
-from ..graph import SimpleGraph, check_count
+from ..graph import Relation, RelationName, check_count, features, node_store, simple_graph
 from ..models import frozen, weights_fingerprint
 from ..training import ESTIMATION, SELECTION, EdgeNoise, classes, labelled
 from ._certificate import Certificate, check_settings
@@ -22,7 +22,7 @@ CHECKPOINT_SECONDS = 10.0
 
 def randomized_smoothing(
     model: Module,
-    data: Data,
+    data: Data | HeteroData,
     p_add: float = 0.001,
     p_del: float = 0.4,
     samples: int = 10_000,
@@ -31,6 +31,7 @@ def randomized_smoothing(
     *,
     selection_samples: int | None = None,
     mask: str | None = None,
+    relation: RelationName = None,
     directed: bool | None = None,
     max_radius: int = 100,
     batch_size: int | None = None,
@@ -51,6 +52,8 @@ def randomized_smoothing(
             many, from 10 to 1,000.
         mask: The nodes that ratios count: by default ``"test_mask"``, or else all with a label.
             Every node is certified.
+        relation: Of ``HeteroData``, the edge type that gets the noise, together with its reverse;
+            by default the largest at the labelled type. The others are not certified.
         directed: Whether each direction of an edge flips alone. By default, only if some edge
             has no reverse.
         max_radius: No larger ``r_add`` or ``r_del`` is tried.
@@ -65,21 +68,31 @@ def randomized_smoothing(
     check_count("selection_samples", selection_samples)
     if batch_size is not None:
         check_count("batch_size", batch_size)
-    graph = SimpleGraph.of(data, directed)
+    graph = simple_graph(data, relation, directed)
     check_count("num_nodes", graph.num_nodes)
-    noise, labels = EdgeNoise(graph, p_add, p_del, seed), _scored(data, mask)
+    noise, labels = EdgeNoise(graph, p_add, p_del, seed), _scored(node_store(data), mask)
     counts = {SELECTION: int(selection_samples), ESTIMATION: int(samples)}
-    with torch.no_grad(), seeded(seed, graph.edges.device), frozen(model, data) as call:
+    with torch.no_grad(), seeded(seed, graph.edges.device), frozen(model, data, graph) as call:
         clean, voter = call(graph.edge_index).double(), Voter(call, noise, batch_size)
         run = graph.fingerprint, noise.p_add, noise.p_del, noise.seed, counts
-        key = "" if checkpoint is None else fingerprint(weights_fingerprint(model), data.x, *run)
+        key = (
+            ""
+            if checkpoint is None
+            else fingerprint(weights_fingerprint(model), *features(data), *run)
+        )
         empty = Tally(key, clean, clean.new_zeros(2, *clean.shape, dtype=torch.long))
         votes = _count(voter, empty.resumed(checkpoint), counts, checkpoint, progress).cpu()
         ignores_graph = _ignores_graph(voter, clean)
     settings = noise.p_add, noise.p_del, float(alpha), int(max_radius), graph.directed
     selected = votes[SELECTION].argmax(1)
     result = Certificate(
-        selected, votes[ESTIMATION], labels, *settings, graph.fingerprint, ignores_graph
+        selected,
+        votes[ESTIMATION],
+        labels,
+        *settings,
+        graph.fingerprint,
+        ignores_graph,
+        graph.key if isinstance(graph, Relation) else None,
     )
     if ignores_graph or result.radii.shape[1] + result.radii.max() <= 1:  # nothing is certified
         for note in result.notes:

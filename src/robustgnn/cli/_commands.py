@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib
 import os
 import platform
-import statistics
 import sys
 from argparse import Namespace
 from functools import reduce
@@ -15,13 +14,13 @@ from typing import Any
 
 import torch
 from torch.nn import Module
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 
 from .. import attack as attacks
 from .. import datasets, evaluation, ops
 from .._files import check_writable
 from ..certify import check_settings, randomized_smoothing
-from ..models import frozen
+from ..graph import simple_graph
 from ..training import fit, labelled
 
 ATTACKS = {
@@ -29,15 +28,21 @@ ATTACKS = {
     "prbcd": attacks.PRBCD,
     "metattack": attacks.Metattack,
     "nettack": attacks.Nettack,
+    "metapath-fgsm": attacks.MetapathFGSM,
     "dice": attacks.DICE,
     "random": attacks.RandomFlips,
 }
 
+MODELS = {False: ["gcn", "graphsage", "gnnguard"], True: ["han", "han-rohe", "han-robust"]}
+"""For an audit, by whether the graph is heterogeneous. The other commands take the first."""
+
 
 def audit(args: Namespace) -> None:
+    data = _data(args)
     report = evaluation.audit(
-        {name: _recipe(name) for name in args.models},
-        _data(args),
+        {name: _recipe(name) for name in args.models or MODELS[isinstance(data, HeteroData)]},
+        data,
+        relation=args.relation,
         seeds=args.seeds,
         budgets=args.budgets,
         tests=args.tests,
@@ -66,33 +71,37 @@ def attack(args: Namespace) -> None:
         args.out.mkdir(parents=True, exist_ok=True)
     elif args.out:
         _check_output(args, args.out)
-    model, call = _model(args, data), ATTACKS[args.attack](seed=args.seed, progress=args.progress)
-    found: Any = call(data, budget, model=model, targets=args.targets)
+    typed, options = isinstance(data, HeteroData), {"seed": args.seed, "progress": args.progress}
+    name = "metapath-fgsm" if typed and args.attack == "adaptive" else args.attack
+    call = ATTACKS[name](
+        **options, **{"relation": args.relation} if name == "metapath-fgsm" else {}
+    )
+    call.read(data)
+    if typed and not args.targets:
+        raise ValueError("A heterogeneous graph is attacked one node at a time: pass --targets")
+    model = _model(args, data)
+    seen = None if args.attack == "metapath-fgsm" else model
+    found: Any = call(data, budget, model=seen, targets=args.targets)
     flips = list(found.values()) if args.targets else [found]
     for p in flips if args.out else []:
         p.save(args.out / f"{p.target}.npz" if args.targets else args.out)
-    scored: Any = (
-        [[p.target] for p in flips] if args.targets else [labelled(data, "test_mask")[0].tolist()]
-    )
-
-    def accuracy(model: Module, graphs: list[Data]) -> str:
-        with frozen(model, data) as call:
-            return f"{statistics.fmean(map(call.accuracy, graphs, scored)):.1%}"
-
-    graphs = [p.apply(data) for p in flips]
-    print(*flips, f"Accuracy on {sum(map(len, scored)):,} nodes:", sep="\n")
-    print(f"  clean     {accuracy(model, [data] * len(flips))}")
-    print(f"  attacked  {accuracy(model, graphs)}")
+    nodes = list(found) if args.targets else labelled(data, "test_mask")[0].tolist()
+    print(*flips, f"Accuracy on {len(nodes):,} nodes:", sep="\n")
+    print(f"  clean     {evaluation.accuracy(model, data, (), nodes, relation=args.relation):.1%}")
+    print(f"  attacked  {evaluation.accuracy(model, data, flips):.1%}")
     if args.attack == "metattack" and not args.trained:
-        print(f"  retrained {accuracy(_model(args, graphs[0]), graphs)}")
+        poisoned = found.apply(data)
+        print(f"  retrained {evaluation.accuracy(_model(args, poisoned), poisoned):.1%}")
 
 
 def certify(args: Namespace) -> None:
-    data, noise = _data(args), _noise(args)
+    data, noise = _data(args), {**_noise(args), "relation": args.relation}
     check_settings(args.p_add, args.p_del, args.alpha, 1)
     if args.out:
         _check_output(args, args.out)
-    options = {"p_add": args.p_add, "p_del": args.p_del} if args.train_with_noise else {}
+    options = (
+        {key: noise[key] for key in ("p_add", "p_del", "relation")} if args.train_with_noise else {}
+    )
     model = _model(args, data, **options)
     cert = randomized_smoothing(
         model, data, **noise, seed=args.seed, checkpoint=args.checkpoint, progress=args.progress
@@ -124,7 +133,7 @@ def _check_output(args: Namespace, path: Path) -> None:
 
 
 def _data(args: Namespace) -> Data:
-    known = [name for name in datasets.names() if name not in datasets.METAPATHS]
+    known = datasets.names()
     if args.data == "synthetic":
         data = datasets.synthetic(300, degree=4, num_features=16)
     elif args.data.lower() in known:
@@ -133,6 +142,7 @@ def _data(args: Namespace) -> Data:
         data = datasets.read_npz(args.data, undirected=not args.directed)
     else:
         raise FileNotFoundError(f"{args.data!r} is no file, nor one of {', '.join(known)}")
+    simple_graph(data, args.relation)
     try:
         return data.to(torch.empty(0, device=args.device).device)
     except (RuntimeError, AssertionError) as error:
@@ -153,9 +163,10 @@ def _recipe(name: str) -> Any:
 
 
 def _model(args: Namespace, data: Data, **options: Any) -> Module:
-    if args.trained and ":" not in args.model:
+    name = args.model or MODELS[isinstance(data, HeteroData)][0]
+    if args.trained and ":" not in name:
         raise ValueError("--trained needs --model module:factory, which returns a trained model")
-    model = evaluation.build_model(_recipe(args.model), data, args.seed)
+    model = evaluation.build_model(_recipe(name), data, args.seed)
     if not args.trained:
         fit(model, data, seed=args.seed, epochs=args.epochs, progress=args.progress, **options)
     return model

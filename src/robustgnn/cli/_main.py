@@ -34,7 +34,11 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser("robustgnn", description=about, epilog=_EXIT_CODES)
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="command")
-    known = f"A MODEL is module:factory, file.py:factory, or one of: {', '.join(models.names())}."
+    known = (
+        f"A MODEL is module:factory, file.py:factory, or one of: {', '.join(models.names())}. "
+        f"On a heterogeneous graph: {', '.join(models.names(True))}."
+    )
+    plain, typed = (" ".join(_commands.MODELS[kind]) for kind in (False, True))
     sizes = "a share of the edges (5%% or 0.05), a number of flips or, with targets, 'degree'"
 
     def command(name: str, text: str) -> Any:
@@ -46,9 +50,11 @@ def _parser() -> argparse.ArgumentParser:
             "data",
             nargs="?",
             default="synthetic",
-            help="cora, citeseer, fb100, snap, or your own .npz (default: a small synthetic graph)",
+            help="cora, citeseer, fb100, snap; the heterogeneous acm, dblp, aminer; or your own "
+            ".npz (default: a small synthetic graph)",
         )
         sub.add_argument("--directed", action="store_true", help="keep your file's directions")
+        sub.add_argument("--relation", help="to change, such as writes (default: the largest)")
         sub.add_argument("--device", default="cpu", help="such as cuda (default: cpu)")
         sub.add_argument("--epochs", type=int, help="of training (default: the model's own)")
         sub.add_argument(
@@ -58,7 +64,7 @@ def _parser() -> argparse.ArgumentParser:
         return sub.add_argument
 
     def one_model(add: Any) -> None:
-        add("--model", default="gcn", help="default: gcn")
+        add("--model", help="default: gcn, or on a heterogeneous graph han")
         add("--trained", action="store_true", help="the factory returns a trained model")
         add("--seed", type=int, default=0, help="default: 0")
 
@@ -69,17 +75,10 @@ def _parser() -> argparse.ArgumentParser:
         add("--alpha", type=float, default=0.01, help="a node's chance of error (default: 0.01)")
 
     add = command("audit", "Train and attack several models, and compare their worst cases.")
-    default = ["gcn", "graphsage", "gnnguard"]
-    add(
-        "--models",
-        nargs="+",
-        default=default,
-        metavar="MODEL",
-        help=f"default: {' '.join(default)}",
-    )
+    add("--models", nargs="+", metavar="MODEL", help=f"default: {plain}, or {typed}")
     add("--seeds", type=int, default=3, help="how many (default: 3)")
     add("--budgets", nargs="+", type=budget, help=f"each {sizes} (default: 5%%)")
-    add("--tests", nargs="+", choices=["clean", *TESTS], default=TESTS, help="default: all")
+    add("--tests", nargs="+", choices=["clean", *TESTS], help="default: all that suit the graph")
     add("--attack", choices=ATTACKS, help="to transfer (default: the best for each test)")
     add("--targets", type=int, metavar="COUNT", help="attack so many random test nodes, each alone")
     add("--certify", action="store_true", help="also certify each model, with the next options")

@@ -6,14 +6,25 @@ from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any
 
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 
 from .. import ops
 from .._files import FilePath
 from .._progress import bar
-from ..attack import AdaptiveAttack, flip_count
+from ..attack import flip_count
 from ..certify import check_settings
-from ..graph import SimpleGraph, check_count, check_option
+from ..graph import (
+    Relation,
+    RelationName,
+    SimpleGraph,
+    check_count,
+    check_metapaths,
+    check_option,
+    default_metapaths,
+    features,
+    node_store,
+    simple_graph,
+)
 from ..training import fit, labelled
 from ._homophily import homophily_ratio
 from ._measure import Tests
@@ -24,21 +35,23 @@ from ._subject import Recipe, Subject, check_recipe
 from ._threat import Threat, default_attacks
 
 TESTS = ATTACKED
-ATTACKS = ("metattack", "nettack", "prbcd")
+ATTACKS = ("metattack", "nettack", "prbcd", "metapath-fgsm")
 _SMOOTHING: dict[str, Any] = {"p_add": 0.001, "p_del": 0.4, "samples": 10_000, "alpha": 0.01}
 
 
 def audit(
     models: Mapping[str, Recipe] | Iterable[Recipe] | Recipe,
-    data: Data,
+    data: Data | HeteroData,
     *,
     seeds: int | Iterable[int] = 3,
     budgets: Any = None,
-    tests: Iterable[str] = TESTS,
+    tests: Iterable[str] | None = None,
     certify: bool | Mapping[str, Any] = False,
     attack: str | None = None,
     targets: Any = None,
     mask: str = "test_mask",
+    relation: RelationName = None,
+    metapaths: Any = None,
     fit_options: Mapping[str, Any] | None = None,
     adaptive_options: Mapping[str, Any] | None = None,
     cache: FilePath | None = None,
@@ -53,26 +66,35 @@ def audit(
         seeds: How many, or which. They vary the weights, the attacks and any random targets.
         budgets: One or several, as for an attack; by default 5%, or each target's degree.
         tests: Of ``"evasion"``, ``"poisoning"`` and ``"adaptive"``. Clean accuracy always runs.
+            By default all, but for ``HeteroData`` no poisoning, which would train for each target.
         certify: True, or any of ``p_add``, ``p_del``, ``samples`` and ``alpha``.
         attack: What evasion and poisoning transfer from a GCN: ``"prbcd"``, ``"metattack"`` or
-            ``"nettack"``. By default the strongest that suits the test and the graph.
+            ``"nettack"``. By default the strongest that suits the test and the graph. ``HeteroData``
+            has ``"metapath-fgsm"``, from a HAN.
         targets: Attack and score single nodes: this many random ones, or these ids. Poisoning
-            then trains once for each. ``"nettack"`` implies 60.
+            then trains once for each. ``"nettack"`` and ``HeteroData`` imply 60.
         mask: The nodes to score, or to draw the targets from.
+        relation: Of ``HeteroData``, the edge type to attack and certify; by default the largest at
+            the labelled type.
+        metapaths: Of ``HeteroData``, for the models by name and the surrogate; by default
+            :func:`robustgnn.graph.default_metapaths`.
         fit_options: For :func:`robustgnn.fit`.
-        adaptive_options: For :class:`robustgnn.attack.AdaptiveAttack`.
+        adaptive_options: For :class:`robustgnn.attack.AdaptiveAttack`, or ``MetapathFGSM``.
         cache: A folder that gets each result as it is finished. A later call takes from it those
             whose model, data and settings are the same.
         progress: Show bars; by default, on a terminal.
     """
-    (recipes, floor), graph = _with_floor(models), SimpleGraph.of(data)
-    ops.check_features(data.x)
+    (recipes, floor), graph = _with_floor(models, data), simple_graph(data, relation)
+    nodes, typed = node_store(data), isinstance(graph, Relation)
+    ops.check_features(nodes.get("x"))
+    if typed or metapaths:
+        metapaths = check_metapaths(metapaths or default_metapaths(data))
     for name in ("train_mask", "val_mask", mask):
         labelled(data, name)
-    check_option("attack", attack, (None, *ATTACKS))
+    check_option("attack", attack, (None, *(ATTACKS[-1:] if typed else ATTACKS[:-1])))
     seeds, options = _seed_list(seeds), dict(fit_options or {})
     inspect.signature(fit).bind(None, None, seed=0, progress=None, **options)
-    targets = 60 if targets is None and attack == "nettack" else targets
+    targets = 60 if targets is None and (typed or attack == "nettack") else targets
     if targets is not None and attack == "metattack":
         raise ValueError("Metattack is a global attack: leave 'targets' out, or use 'nettack'")
     budgets = _budget_list(budgets, graph, targets is not None)
@@ -84,22 +106,39 @@ def audit(
         "adaptive": dict(sorted((adaptive_options or {}).items())),
         "certified": _smoothing(certify),
     }
-    AdaptiveAttack(**settings["adaptive"])
+    tests = [t for t in TESTS if not (typed and t == "poisoning")] if tests is None else tests
     tests = [tests] if isinstance(tests, str) else list(tests)
     for test in tests:
         check_option("tests", test, ("clean", *TESTS))
     plan: list[Any] = [(test, budget) for test in TESTS if test in tests for budget in budgets]
     plan = [("clean", None), *plan, *[("certified", None)] * bool(settings["certified"])]
 
-    masks = data.train_mask, data.val_mask, data.get("test_mask"), data[mask]
-    store = Store(cache, graph.fingerprint, data.x, data.y, *masks, sorted(options.items()))
-    threats = [Threat(data, mask, targets, seed, store, progress) for seed in seeds]
+    masks = nodes.train_mask, nodes.val_mask, nodes.get("test_mask"), nodes[mask]
+    store = Store(
+        cache,
+        graph.fingerprint,
+        *features(data),
+        nodes.y,
+        *masks,
+        sorted(options.items()),
+        metapaths,
+    )
+    threats = [
+        Threat(data, graph, mask, targets, seed, store, progress, metapaths) for seed in seeds
+    ]
+    threats[0].adaptive(settings["adaptive"])
     cells, changes = [], []
     with bar(None, "Audit", progress, total=len(seeds) * len(recipes) * len(plan)) as shown:
         for threat in threats:
             for name, recipe in recipes.items():
                 subject = Subject(
-                    recipe, data, threat.seed, {**options, "progress": progress}, store
+                    recipe,
+                    data,
+                    graph,
+                    threat.seed,
+                    {**options, "progress": progress},
+                    store,
+                    metapaths,
                 )
                 for test, budget in plan:
                     shown.set_postfix_str(f"{name!r}, {test}")
@@ -107,13 +146,14 @@ def audit(
                     cells.append(Cell(name, threat.seed, test, budget, **found))
                     shown.update()
             changes += _changes(threat, cells, settings, floor)
-    ratio, count = homophily_ratio(data), len(threats[0].nodes)
+    ratio, count = math.nan if typed else homophily_ratio(data), len(threats[0].nodes)
     drawn = f"{count} random nodes of {mask}, each attacked alone"
     chosen = drawn if isinstance(targets, int) else f"{count} given nodes, each attacked alone"
     about = {
         "nodes": graph.num_nodes,
         "edges": len(graph.edges),
         "graph": graph.fingerprint,
+        "relation": threats[0].relation and list(threats[0].relation),
         "homophily": None if math.isnan(ratio) else ratio,
         "scored": f"the {count:,} nodes of {mask}" if targets is None else chosen,
         "scored_nodes": [threat.nodes for threat in threats],
@@ -143,7 +183,7 @@ def _changes(threat: Threat, cells: list[Cell], settings: dict[str, Any], floor:
     ]
 
 
-def _with_floor(models: Any) -> tuple[dict[str, Recipe], str]:
+def _with_floor(models: Any, data: Any) -> tuple[dict[str, Recipe], str]:
     if not isinstance(models, Mapping):
         listed = [models] if isinstance(models, str) or callable(models) else list(models)
         labels = [m if isinstance(m, str) else getattr(m, "__name__", "model") for m in listed]
@@ -152,7 +192,7 @@ def _with_floor(models: Any) -> tuple[dict[str, Recipe], str]:
             raise ValueError(f"Two models have the same label, among {labels}. Pass a dict")
     recipes = {str(name): recipe for name, recipe in models.items()}
     for recipe in recipes.values():
-        check_recipe(recipe)
+        check_recipe(recipe, data)
     floor = next((name for name, recipe in recipes.items() if recipe == "mlp"), "mlp")
     while recipes.setdefault(floor, "mlp") != "mlp":
         floor += " (floor)"

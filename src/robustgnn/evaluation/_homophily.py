@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 
-from ..attack import Perturbation
 from ..graph import SimpleGraph
 from ..training import classes
+from ._evasion import Perturbations, listed
 
 
 def homophily_ratio(data: Data, labels: Tensor | None = None) -> float:
@@ -55,7 +54,7 @@ class ChangeAnalysis:
 
 def analyze_changes(
     data: Data,
-    perturbations: Perturbation | Iterable[Perturbation] | Mapping[int, Perturbation],
+    perturbations: Perturbations,
     predicted: Tensor | None = None,
 ) -> ChangeAnalysis:
     """What kind of changes an attack made.
@@ -65,13 +64,11 @@ def analyze_changes(
         perturbations: One, several, or the dict that a targeted attack returns.
         predicted: Each node's predicted class, or the logits, on the clean graph.
     """
-    if isinstance(perturbations, Perturbation):
-        perturbations = [perturbations]
-    elif isinstance(perturbations, Mapping):
-        perturbations = perturbations.values()
+    if isinstance(data, HeteroData):
+        raise TypeError("An edge between two types has no homophily: see perturbation_enlargement")
     y = classes(data)
     parts = [y.new_empty(5, 0)]
-    for perturbation in perturbations:
+    for perturbation in listed(perturbations):
         graph, ids = perturbation.read(data, check_split=False)
         pairs, target = graph.pairs(ids), perturbation.target
         degrees = graph.degree[pairs]

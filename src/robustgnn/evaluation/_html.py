@@ -51,11 +51,19 @@ def page(report: Report) -> str:
             "gets right with a certificate, by added edges (rows) and deleted edges (columns).</p>",
             _panels({name: _heat_map(columns["certified"]) for name, columns in models.items()}),
         ]
-    parts += [
-        f"<h2>Homophily</h2><p>{_percent(report.about['homophily'])} of the edges join two nodes "
-        "of one class. A heterophilous flip links two classes, or cuts an edge within one.</p>",
-        _table(_changes(report.changes)) if report.changes else "",
-    ]
+    if not report.about.get("relation"):
+        parts += [
+            f"<h2>Homophily</h2><p>{_percent(report.about['homophily'])} of the edges join two "
+            "nodes of one class. A heterophilous flip links two classes, or cuts an edge within "
+            "one.</p>",
+            _table(_changes(report.changes)) if report.changes else "",
+        ]
+    elif report.changes:
+        parts += [
+            "<h2>Perturbation enlargement</h2><p>The metapath neighbours that one added edge "
+            "brings its target, and their share of all its neighbours and of the prior.</p>",
+            _table(_enlargement(report.changes)),
+        ]
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8"><title>Robustness audit</title>'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
@@ -96,6 +104,22 @@ def _changes(changes: Iterable[dict[str, Any]]) -> list[list[Any]]:
         rows[-1] += [_percent(found[key]) for key in shares]
         rows[-1] += ["n/a" if degree is None else f"{degree:g}" for degree in degrees]
     return rows
+
+
+def _enlargement(changes: Iterable[dict[str, Any]]) -> list[list[Any]]:
+    return [["metapath", "budget", "seed", "before", "brought", "share", "prior"]] + [
+        [
+            e["metapath"],
+            budget_label(found["budget"]),
+            found["seed"],
+            f"{e['before']:,.1f}",
+            f"{e['brought']:,.1f}",
+            _percent(e["share"]),
+            _percent(e["prior"]),
+        ]
+        for found in changes
+        for e in found["enlargement"]
+    ]
 
 
 def _curves(columns: list[list[Cell]], floor: float | None) -> str:

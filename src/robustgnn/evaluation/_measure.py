@@ -11,9 +11,10 @@ from typing import Any
 
 import torch
 
-from ..attack import AdaptiveAttack, Perturbation
+from ..attack import Perturbation
 from ..certify import randomized_smoothing
-from ..models import frozen
+from ..graph import node_store
+from ._evasion import accuracy
 from ._results import NOT_APPLICABLE
 from ._subject import Subject
 from ._threat import Threat
@@ -37,14 +38,17 @@ class Tests:
             return {**_IGNORES, "note": ""} if self.is_floor else _IGNORES
         with warnings.catch_warnings():  # what they warn of goes in the cell's note
             warnings.filterwarnings(
-                "ignore", "AdaptiveAttack:|The sample count|Every node abstains"
+                "ignore", "AdaptiveAttack:|MetapathFGSM:|The sample count|Every node abstains"
             )
             return getattr(self, test)(budget, setting)
 
     def clean(self, *_: Any) -> Fields:
-        data = self.subject.data
-        with frozen(self.subject.model, data) as model:
-            return {"accuracy": model.accuracy(data, self.threat.nodes)}
+        threat = self.threat
+        return {
+            "accuracy": accuracy(
+                self.subject.model, threat.data, (), threat.nodes, relation=threat.relation
+            )
+        }
 
     def evasion(self, budget: Any, attack: str) -> Fields:
         return self._evaded(self.threat.flips(attack, budget), attack)
@@ -53,31 +57,37 @@ class Tests:
         flips, scores = self.threat.flips(attack, budget), []
         for perturbation in flips:
             data = perturbation.apply(self.subject.data)
-            with frozen(self.subject.trained_on(data), data) as model:
-                scores.append(model.accuracy(data, self.threat.scored(perturbation)))
+            model, nodes = self.subject.trained_on(data), self.threat.scored(perturbation)
+            scores.append(accuracy(model, data, (), nodes, relation=self.threat.relation))
         return _attacked(scores, flips, attack)
 
     def adaptive(self, budget: Any, options: dict[str, Any]) -> Fields:
         threat = self.threat
-        attack = AdaptiveAttack(mask=threat.mask, **threat.options, **options)
+        attack = threat.adaptive(options)
         found = attack(threat.data, budget, model=self.subject.model, targets=threat.targets)
         flips = [found] if isinstance(found, Perturbation) else list(found.values())
         return self._evaded(flips, Counter(p.winner for p in flips).most_common(1)[0][0])
 
     def _evaded(self, flips: list[Perturbation], attack: str | None) -> Fields:
-        data, threat = self.subject.data, self.threat
-        with frozen(self.subject.model, data) as model:
-            scores = [model.accuracy(p.apply(data), threat.scored(p)) for p in flips]
-        return _attacked(scores, flips, attack)
+        threat = self.threat
+        return _attacked(
+            [accuracy(self.subject.model, threat.data, flips, threat.nodes)], flips, attack
+        )
 
     def certified(self, _: None, options: dict[str, Any]) -> Fields:
         subject, threat = self.subject, self.threat
         data = copy.copy(subject.data)
-        data.test_mask = torch.zeros_like(data.train_mask)
-        data.test_mask[threat.nodes] = True
+        store = node_store(data)
+        store.test_mask = torch.zeros_like(store.train_mask)
+        store.test_mask[threat.nodes] = True
         path = subject.store.path("votes", *subject.known_by, subject.seed, options)
         cert = randomized_smoothing(
-            subject.model, data, checkpoint=path, **threat.options, **options
+            subject.model,
+            data,
+            checkpoint=path,
+            relation=threat.relation,
+            **threat.options,
+            **options,
         )
         radii = [radius if cert.accuracy else 0.0 for radius in cert.mean_radii]
         details = {"accumulated": cert.accumulated, "mean_radii": radii, "notes": cert.notes}

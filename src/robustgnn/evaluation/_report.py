@@ -10,7 +10,7 @@ from typing import Any
 from .._files import FilePath, atomic, stamped, unstamped
 from ._results import ATTACKED, FAILED, NOT_APPLICABLE, Cell, Score, column, grouped, score, worst
 
-_VERSION = 1
+_VERSION = 2
 
 
 @dataclass(frozen=True, repr=False)
@@ -21,7 +21,8 @@ class Report:
         cells: One for each model, seed, test and budget.
         floor: The name of the features-only model.
         about: The graph, the nodes scored, and the settings.
-        changes: For each transferred attack, budget and seed, how it changed homophily.
+        changes: For each transferred attack, budget and seed, how it changed homophily or, in a
+            heterogeneous graph, how many metapath neighbours an added edge brought.
     """
 
     cells: list[Cell]
@@ -71,13 +72,15 @@ class Report:
         """What the figures are."""
         about, seeds = self.about, len(self.about["seeds"])
         spread = f"the mean ± standard deviation of {seeds} seeds" if seeds > 1 else "of one seed"
+        relation = about.get("relation")
+        within = f" in {tuple(relation)}, the only relation attacked" if relation else ""
         lines = [
-            f"Graph: {about['nodes']:,} nodes, {about['edges']:,} edges.",
+            f"Graph: {about['nodes']:,} nodes{' to classify' * bool(relation)}, {about['edges']:,} edges{within}.",
             f"Scored: {about['scored']}. Accuracy is in %, {spread}.",
         ]
         if attacks := about["attacks"]:
             used = ", ".join(f"{attack} for {test}" for test, attack in attacks.items())
-            lines.append(f"Transferred from a GCN: {used}.")
+            lines.append(f"Transferred from a {'HAN' if relation else 'GCN'}: {used}.")
         if noise := about["smoothing"]:
             lines.append(f"Smoothing: {', '.join(f'{k}={v}' for k, v in noise.items())}.")
         return lines

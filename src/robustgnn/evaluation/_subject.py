@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import Module
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 
 from .._random import seeded
-from ..graph import SimpleGraph
+from ..graph import SimpleGraph, default_metapaths, node_store
 from ..models import create, frozen, names
 from ..training import classes, fit
 from ._identity import identity
@@ -22,9 +22,12 @@ from ._store import Store
 Recipe = str | Callable[..., Module]
 
 
-def check_recipe(recipe: Any) -> None:
-    if isinstance(recipe, str) and recipe not in names():
-        raise ValueError(f"There is no model {recipe!r}. The names are: {', '.join(names())}")
+def check_recipe(recipe: Any, data: Any) -> None:
+    known = names(isinstance(data, HeteroData))
+    if isinstance(recipe, str) and recipe not in known:
+        raise ValueError(
+            f"There is no model {recipe!r} for {type(data).__name__}. The names are: {', '.join(known)}"
+        )
     if isinstance(recipe, Module) or not (isinstance(recipe, str) or callable(recipe)):
         raise TypeError(
             f"Expected a model's name, or a function that makes a new model, got a "
@@ -33,35 +36,48 @@ def check_recipe(recipe: Any) -> None:
         )
 
 
-def build_model(recipe: Recipe, data: Data, seed: int) -> Module:
+def build_model(
+    recipe: Recipe, data: Data | HeteroData, seed: int, metapaths: Any = None
+) -> Module:
     """A model by name, from ``recipe()``, or from ``recipe(in_channels, out_channels)``."""
-    check_recipe(recipe)
-    widths = data.x.size(1), max(int(classes(data).max()) + 1, 2)
-    with seeded(seed, data.x.device):
+    check_recipe(recipe, data)
+    x, options = node_store(data).x, {}
+    widths = x.size(1), max(int(classes(data).max()) + 1, 2)
+    with seeded(seed, x.device):
         if isinstance(recipe, str):
-            return create(recipe, *widths).to(data.x.device, data.x.dtype)
+            if isinstance(data, HeteroData):
+                options["metapaths"] = metapaths or default_metapaths(data)
+            return create(recipe, *widths, **options).to(x.device, x.dtype)
         parameters = inspect.signature(recipe).parameters.values()
         needs = any(p.default is p.empty and p.kind < p.KEYWORD_ONLY for p in parameters)
         model = recipe(*widths) if needs else recipe()
     if not isinstance(model, Module):
         raise TypeError(f"Expected the factory to return a Module, got {type(model).__name__}")
-    return model.to(data.x.device)
+    return model.to(x.device)
 
 
 class Subject:
     def __init__(
-        self, recipe: Recipe, data: Data, seed: int, options: dict[str, Any], store: Store
+        self,
+        recipe: Recipe,
+        data: Data,
+        graph: SimpleGraph,
+        seed: int,
+        options: dict[str, Any],
+        store: Store,
+        metapaths: Any = None,
     ) -> None:
-        self.recipe, self.data, self.seed = recipe, data, seed
+        self.recipe, self.data, self.graph, self.seed = recipe, data, graph, seed
+        self.build = partial(build_model, recipe, data, seed, metapaths)
         self.options, self.store = {"seed": seed, **options}, store
         self._failure: Exception | None = None
 
     @cached_property
     def known_by(self) -> tuple[str, Tensor]:
         """The untrained model's fingerprint, and some of its logits."""
-        model = build_model(self.recipe, self.data, self.seed)
+        model = self.build()
         if not isinstance(self.recipe, str):
-            again = build_model(self.recipe, self.data, self.seed)
+            again = self.build()
             if {*map(id, model.parameters())} & {
                 id(p) for p in again.parameters() if p.requires_grad
             }:
@@ -73,15 +89,15 @@ class Subject:
         lazy = torch.nn.parameter.is_lazy
         before = None if any(map(lazy, model.parameters())) else identity(model)
         with (
-            seeded(self.seed, self.data.x.device),
-            frozen(model, self.data) as call,
+            seeded(self.seed, self.graph.edges.device),
+            frozen(model, self.data, self.graph) as call,
             torch.no_grad(),
         ):
-            probe = call(SimpleGraph.of(self.data).edge_index)[:256].double().cpu()
+            probe = call(self.graph.edge_index)[:256].double().cpu()
         return before or identity(model), probe
 
     def trained_on(self, data: Data) -> Module:
-        model = build_model(self.recipe, data, self.seed)
+        model = self.build()
         fit(model, data, **self.options)
         return model
 
@@ -93,7 +109,7 @@ class Subject:
         try:
             if not isinstance(self.recipe, str):
                 return self.trained_on(self.data)
-            model = build_model(self.recipe, self.data, self.seed)
+            model = self.build()
             key = self.known_by[0], self.seed
             self.store.train(key, model, lambda: fit(model, self.data, **self.options))
             return model
@@ -105,9 +121,10 @@ class Subject:
     def ignores_graph(self) -> bool:
         """Whether the trained model gives the same logits with the edges, with none, and with the
         nodes' places in the graph shuffled."""
-        edges, outs = SimpleGraph.of(self.data).edge_index, []
-        with seeded(0), frozen(self.model, self.data) as call, torch.no_grad():
-            shuffled = torch.randperm(self.data.num_nodes).to(edges)[edges]
+        edges, outs = self.graph.edge_index, []
+        with seeded(0), frozen(self.model, self.data, self.graph) as call, torch.no_grad():
+            orders = [torch.randperm(count).to(edges) for count in self.graph.shape]
+            shuffled = torch.stack([orders[0][edges[0]], orders[self.graph.bipartite][edges[1]]])
             shuffled = shuffled[:, shuffled[1].argsort(stable=True)]
             for other in (edges, shuffled, edges[:, :0]):
                 with seeded(0, edges.device):

@@ -9,9 +9,20 @@ from typing import Any
 import torch
 from torch_geometric.data import Data
 
-from ..attack import PRBCD, Metattack, Nettack, Perturbation, node_list, select_targets
-from ..graph import SimpleGraph
-from ..training import fit, labelled
+from ..attack import (
+    PRBCD,
+    AdaptiveAttack,
+    Attack,
+    MetapathFGSM,
+    Metattack,
+    Nettack,
+    Perturbation,
+    node_list,
+    select_targets,
+)
+from ..graph import Relation, SimpleGraph
+from ..training import classes, fit, labelled
+from ._enlargement import perturbation_enlargement
 from ._homophily import analyze_changes
 from ._store import Store
 from ._subject import build_model
@@ -24,15 +35,25 @@ class Threat:
     """One seed's attacks, each made once. A targeted attack has a graph for each target."""
 
     def __init__(
-        self, data: Data, mask: str, targets: Any, seed: int, store: Store, progress: bool | None
+        self,
+        data: Data,
+        graph: SimpleGraph,
+        mask: str,
+        targets: Any,
+        seed: int,
+        store: Store,
+        progress: bool | None,
+        metapaths: Any = None,
     ) -> None:
         self.data, self.mask, self.seed, self.store = data, mask, seed, store
+        self.relation = graph.key if isinstance(graph, Relation) else None
+        self.metapaths = metapaths
         self.options: dict[str, Any] = {"seed": seed, "progress": progress}
         if isinstance(targets, int):
             targets = select_targets(data, targets, mask=mask, seed=seed)
-        self.targets = None if targets is None else node_list(targets, data.num_nodes)
+        self.targets = None if targets is None else node_list(targets, graph.num_nodes)
         self.nodes = labelled(data, mask)[0].tolist() if self.targets is None else self.targets
-        if not self.nodes or (data.y.flatten()[self.nodes] < 0).any():
+        if not self.nodes or (classes(data)[self.nodes] < 0).any():
             raise ValueError("Expected 'targets' to be at least one node, each with a label")
         self._made: dict[Any, list[Perturbation]] = {}
 
@@ -48,7 +69,16 @@ class Threat:
             self._made[key] = made
         return self._made[key]
 
+    def adaptive(self, options: dict[str, Any]) -> Attack:
+        if self.relation is None:
+            return AdaptiveAttack(mask=self.mask, **self.options, **options)
+        return MetapathFGSM(
+            relation=self.relation, metapaths=self.metapaths, **self.options, **options
+        )
+
     def _run(self, attack: str, budget: Any) -> Any:
+        if self.relation is not None:
+            return self.adaptive({})(self.data, budget, targets=self.targets)
         call: Any = {"metattack": Metattack, "nettack": Nettack}.get(attack)
         if call:
             return call(**self.options)(self.data, budget, targets=self.targets)
@@ -62,6 +92,22 @@ class Threat:
 
     def analysis(self, attack: str, budget: Any) -> dict[str, Any]:
         """Predictions are those of Nettack's surrogate."""
+        if self.relation is not None:
+            flips = self.flips(attack, budget)
+            added = any(p.added.numel() for p in flips)
+            grown = (
+                perturbation_enlargement(self.data, flips, metapaths=self.metapaths)
+                if added
+                else []
+            )
+            named = [
+                {
+                    **asdict(e),
+                    "metapath": " ".join([*(k[0] for k in e.metapath), e.metapath[-1][2]]),
+                }
+                for e in grown
+            ]
+            return {"enlargement": named}
         predicted = Nettack(seed=self.seed).surrogate_logits(self.data)
         found = asdict(analyze_changes(self.data, self.flips(attack, budget), predicted))
         for key in ("target_degrees", "gambit_degrees"):
@@ -71,6 +117,8 @@ class Threat:
 
 def default_attacks(data: Data, graph: SimpleGraph, targeted: bool, flips: int) -> tuple[str, str]:
     """For evasion and for poisoning: the strongest that this graph allows."""
+    if isinstance(graph, Relation):
+        return "metapath-fgsm", "metapath-fgsm"
     if graph.directed:
         return "prbcd", "prbcd"
     if targeted:

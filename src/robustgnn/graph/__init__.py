@@ -10,8 +10,18 @@ from ._checks import (
     graph_pointers,
 )
 from ._csr import CSRGraph, Pattern, pointers, totals
+from ._hetero import default_metapaths, features, labelled_type, node_store, relations_of, reverses
 from ._input import GraphLike, densified, group_messages, prepare, sparse_rows
-from ._relations import EdgeType, prepare_relations
+from ._relation import Relation, RelationName, simple_graph
+from ._relations import (
+    EdgeType,
+    check_keys,
+    check_metapaths,
+    multiplied_out,
+    prepare_relations,
+    relation_product,
+    row_bounds,
+)
 from ._simple import SimpleGraph, stored_edges, without_edges
 from ._unit import UnitGraph
 
@@ -21,20 +31,34 @@ __all__ = [
     "EdgeType",
     "GraphLike",
     "Pattern",
+    "Relation",
+    "RelationName",
     "SimpleGraph",
     "UnitGraph",
     "check_count",
     "check_edge_index",
     "check_ids",
+    "check_keys",
+    "check_metapaths",
     "check_option",
     "compute_dtype",
+    "default_metapaths",
     "densified",
+    "features",
     "graph_pointers",
     "group_messages",
     "inverse",
+    "labelled_type",
+    "multiplied_out",
+    "node_store",
     "pointers",
     "prepare",
     "prepare_relations",
+    "relation_product",
+    "relations_of",
+    "reverses",
+    "row_bounds",
+    "simple_graph",
     "sparse_rows",
     "stored_edges",
     "totals",

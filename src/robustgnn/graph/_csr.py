@@ -120,12 +120,30 @@ class CSRGraph(Adjacency):
         pattern = Pattern(self.row[edges], self.col[edges], self.num_targets, self.num_sources)
         return CSRGraph(pattern, self.weight[edges])
 
+    def rows(self, nodes: Tensor) -> CSRGraph:
+        """The graph whose targets are these nodes, in this order."""
+        counts = self.indptr.diff()[nodes]
+        indptr, row = pointers(counts), torch.repeat_interleave(counts)
+        edges = torch.arange(len(row), device=row.device) + (self.indptr[nodes] - indptr[:-1])[row]
+        pattern = Pattern(row, self.col[edges], len(nodes), self.num_sources, indptr)
+        return CSRGraph(pattern, self.weight[edges])
+
     def grown(self, num_targets: int, num_sources: int) -> CSRGraph:
         """The graph with isolated nodes added, up to these counts."""
         size = num_targets, num_sources
         if size == (self.num_targets, self.num_sources):
             return self
         return self.derived(size, lambda: CSRGraph(Pattern(self.row, self.col, *size), self.weight))
+
+    def flipped(self) -> CSRGraph:
+        """The graph with every edge turned round."""
+
+        def build() -> CSRGraph:
+            row, order = self.col.sort(stable=True)
+            pattern = Pattern(row, self.row[order], self.num_sources, self.num_targets)
+            return CSRGraph(pattern, self.weight[order])
+
+        return self.derived("flipped", build)
 
     def without_zeros(self) -> CSRGraph:
         """The graph without its edges of weight 0."""

@@ -13,22 +13,52 @@ from torch_geometric.data import Data
 from torch_geometric.typing import SparseTensor
 
 from .._files import fingerprint
+from ._csr import CSRGraph
 from ._input import prepare
 
 _LABELS = {"y", "edge_label", "edge_label_index"}  # kept even if there are as many as edges
 
 
+def _drop_edges(old: Any, new: Any) -> None:
+    for key in {*old.edge_attrs(), "edge_attr", "adj_t"} - _LABELS:
+        del new[key]
+
+
 def without_edges(data: Data) -> Data:
     """A shallow copy without the edges, or anything that is stored for each of them."""
     result = copy.copy(data)
-    for key in {*data.edge_attrs(), "edge_attr", "adj_t"} - _LABELS:
-        del result[key]
+    _drop_edges(data, result)
     return result
 
 
 def stored_edges(data: Data) -> Any:
     """``edge_index``, or else ``adj_t``."""
     return data.edge_index if "edge_index" in data else data.get("adj_t")
+
+
+def refuse_weights(store: Any) -> None:
+    from_matrix = "edge_index" not in store and "adj_t" in store
+    weight = prepare(store.adj_t).to_csr().weight if from_matrix else store.get("edge_weight")
+    if weight is not None and (weight != 1).any():
+        raise ValueError(
+            "Attacks and certificates work on the raw, unweighted graph, but this one has "
+            "edge weights. If they come from a defence such as GDC, pass the graph from before "
+            "it, and put the step in the model with robustgnn.nn.Preprocessed"
+        )
+
+
+def store_edges(old: Any, new: Any, edges: Tensor, shape: tuple[int, int]) -> None:
+    """Gives ``new``, a copy of ``old``, these edges in the same format, and no edge attribute."""
+    _drop_edges(old, new)
+    stored = old.get("adj_t")
+    if "edge_index" in old:
+        new.edge_index = edges.to(old.edge_index.dtype, copy=True)
+    if isinstance(stored, SparseTensor):
+        new.adj_t = SparseTensor.from_edge_index(edges.flip(0), None, shape[::-1])
+    elif stored is not None:
+        ones = edges.new_ones(edges.size(1), dtype=stored.dtype)
+        matrix = torch.sparse_coo_tensor(edges.flip(0), ones, shape[::-1])
+        new.adj_t = matrix.coalesce().to_sparse(layout=stored.layout)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,15 +83,11 @@ class SimpleGraph:
             raise TypeError(f"Expected a homogeneous 'Data' object, got {type(data).__name__}")
         if data.batch is not None and data.batch.any():
             raise ValueError("Expected one graph, got a batch. Take its graphs one at a time")
-        stored = stored_edges(data)
-        graph = prepare(stored, None, data.num_nodes).to_csr()
-        weight = graph.weight if "edge_index" not in data else data.edge_weight
-        if weight is not None and (weight != 1).any():
-            raise ValueError(
-                "Attacks and certificates work on the raw, unweighted graph, but this one has "
-                "edge weights. If they come from a defence such as GDC, pass the graph from before "
-                "it, and put the step in the model with robustgnn.nn.Preprocessed"
-            )
+        refuse_weights(data)
+        return cls.of_prepared(prepare(stored_edges(data), None, data.num_nodes).to_csr(), directed)
+
+    @classmethod
+    def of_prepared(cls, graph: CSRGraph, directed: bool | None = None) -> SimpleGraph:
         row, col, count = graph.row, graph.col, graph.num_targets
         one_way = ~torch.isin(col * count + row, row * count + col, assume_unique=True)
         if directed is False and one_way.any():
@@ -72,22 +98,31 @@ class SimpleGraph:
         return replace(empty, edges=empty.ids(torch.stack([col[kept], row[kept]])))
 
     @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of sources and of targets."""
+        return self.num_nodes, self.num_nodes
+
+    @property
+    def bipartite(self) -> bool:
+        return False
+
+    @property
     def num_pairs(self) -> int:
-        return self.num_nodes * (self.num_nodes - 1) // (1 if self.directed else 2)
+        return self.shape[0] * (self.shape[0] - 1) // (1 if self.directed else 2)
 
     def ids(self, pairs: Tensor) -> Tensor:
         """The ids of ``[2, n]`` pairs of distinct nodes."""
         source, target = pairs
         if self.directed:
-            return target * (self.num_nodes - 1) + source - (source > target).long()
+            return target * (self.shape[0] - 1) + source - (source > target).long()
         high = torch.maximum(source, target)
         return (high * (high - 1) >> 1) + torch.minimum(source, target)
 
     def pairs(self, ids: Tensor) -> Tensor:
         """The ``[2, n]`` pairs with these ids; an undirected one has its lower node first."""
         if self.directed:
-            target = ids // max(self.num_nodes - 1, 1)
-            source = ids - target * (self.num_nodes - 1)
+            target = ids // max(self.shape[0] - 1, 1)
+            source = ids - target * (self.shape[0] - 1)
             return torch.stack([source + (source >= target), target])
         # The root is the higher node or the one before it: integers settle which.
         high = (ids.double() * 2).sqrt().long()
@@ -115,7 +150,7 @@ class SimpleGraph:
     def edge_index(self) -> Tensor:
         """Sorted by target, as aggregators that use ``ptr`` or an LSTM need."""
         listed = self.listed(self.edges)
-        return listed[:, (listed[1] * self.num_nodes + listed[0]).argsort()]
+        return listed[:, (listed[1] * self.shape[0] + listed[0]).argsort()]
 
     @cached_property
     def degree(self) -> Tensor:
@@ -130,16 +165,8 @@ class SimpleGraph:
     def written_to(self, data: Data, edge_index: Tensor | None = None) -> Data:
         """A shallow copy of ``data`` with this graph or these edges, in the format that it had."""
         edges = self.edge_index if edge_index is None else edge_index
-        result, stored = without_edges(data), data.get("adj_t")
-        result.num_nodes = size = self.num_nodes
-        if "num_nodes" not in data and "x" in data:
-            del result.num_nodes
-        if "edge_index" in data:
-            result.edge_index = edges.to(data.edge_index.dtype, copy=True)
-        if isinstance(stored, SparseTensor):
-            result.adj_t = SparseTensor.from_edge_index(edges.flip(0), None, (size, size))
-        elif stored is not None:
-            ones = edges.new_ones(edges.size(1), dtype=stored.dtype)
-            matrix = torch.sparse_coo_tensor(edges.flip(0), ones, (size, size))
-            result.adj_t = matrix.coalesce().to_sparse(layout=stored.layout)
+        result = copy.copy(data)
+        store_edges(data, result, edges, self.shape)
+        if "x" not in data:
+            result.num_nodes = self.num_nodes
         return result

@@ -2,14 +2,21 @@
 
 from ._base import NodeClassifier
 from ._features import sparsified
-from ._frozen import FrozenModel, frozen, weights_fingerprint
+from ._freeze import frozen
+from ._frozen import FrozenModel, weights_fingerprint
+from ._frozen_relation import FrozenRelationModel, flipped_paths, in_batches
+from ._metapath import MetapathClassifier
 from ._registry import create, names
 
 __all__ = [
     "FrozenModel",
+    "FrozenRelationModel",
+    "MetapathClassifier",
     "NodeClassifier",
     "create",
+    "flipped_paths",
     "frozen",
+    "in_batches",
     "names",
     "sparsified",
     "weights_fingerprint",

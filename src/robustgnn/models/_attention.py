@@ -7,18 +7,18 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import Dropout, ModuleList, Parameter
-from torch.nn.functional import elu, leaky_relu
+from torch.nn.functional import elu
 from torch_geometric.nn.inits import glorot, zeros
 
 from .. import ops
-from ..graph import Adjacency, CSRGraph, GraphLike, Pattern, check_count, inverse
+from ..graph import Adjacency, CSRGraph, GraphLike, check_count
 from ..nn import GuardAttention, Linear
 from ._base import NodeClassifier, WithFeatures
 from ._features import sparsified
 from ._networks import GCN
 
 
-class _Heads(torch.nn.Module):
+class Heads(torch.nn.Module):
     """PyG's ``GATConv`` after its projection, fused, with each edge counted by its weight."""
 
     def __init__(self, heads: int, width: int, dropout: float) -> None:
@@ -31,26 +31,14 @@ class _Heads(torch.nn.Module):
         glorot(self.att)
         zeros(self.bias)
 
-    def forward(self, h: Tensor, graph: CSRGraph) -> Tensor:
-        heads, count = len(self.att), len(h)
-        h = h.view(count, heads, self.att.size(2)).transpose(0, 1).contiguous()
-        source, target = (self.att @ h.mT).unbind(1)
-        row, col = graph.row.expand(heads, -1), graph.col.expand(heads, -1)
-        score = leaky_relu(source.gather(1, col) + target.gather(1, row), 0.2)
-        real = score.detach().masked_fill(graph.weight == 0, -torch.inf)
-        top = torch.zeros_like(target).scatter_reduce(1, row, real, "amax", include_self=False)
-        weight = (score - top.gather(1, row)).clamp(max=20).exp() * graph.weight
-        total = weight.new_zeros(heads, count).scatter_add(1, row, weight)
-
-        def side_by_side() -> Pattern:
-            shift = torch.arange(heads, device=h.device).unsqueeze(1) * count
-            size = heads * count
-            return Pattern((row + shift).flatten(), (col + shift).flatten(), size, size)
-
-        pattern = graph.pattern.derived(("copies", heads), side_by_side)
-        out = ops.weighted_sum(h.flatten(0, 1), CSRGraph(pattern, self.dropout(weight).flatten()))
-        out = out.view_as(h) * inverse(total).unsqueeze(2)
-        return out.transpose(0, 1).flatten(1) + self.bias
+    def forward(self, h: Tensor, graph: CSRGraph, targets: Tensor | None = None) -> Tensor:
+        """``targets`` are the nodes that the graph's rows stand for; by default, all."""
+        heads = len(self.att)
+        scores = (h @ torch.block_diag(*self.att).t().to(h.dtype)).view(len(h), heads, 2)
+        own = scores[..., 1] if targets is None else scores[targets, :, 1]
+        rate = self.dropout.p if self.training else 0.0
+        h = h.view(len(h), heads, self.att.size(2))
+        return ops.additive_attention(h, scores[..., 0], own, graph, rate).flatten(1) + self.bias
 
 
 class GAT(NodeClassifier):
@@ -72,8 +60,8 @@ class GAT(NodeClassifier):
             raise ValueError(f"Expected a multiple of {heads} heads, got {hidden_channels=}")
         self.first = Linear(in_channels, hidden_channels, False, weight_initializer="glorot")
         self.second = Linear(hidden_channels, out_channels, False, weight_initializer="glorot")
-        self.first_heads = _Heads(heads, hidden_channels // heads, dropout)
-        self.second_heads, self.dropout = _Heads(1, out_channels, dropout), Dropout(dropout)
+        self.first_heads = Heads(heads, hidden_channels // heads, dropout)
+        self.second_heads, self.dropout = Heads(1, out_channels, dropout), Dropout(dropout)
 
     def embed(self, x: Tensor) -> Tensor:
         return self.first(x)

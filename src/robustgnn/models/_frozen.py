@@ -3,19 +3,14 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import Module
-from torch_geometric.data import Data
-from torch_geometric.nn import Linear
 
 from .._files import fingerprint
 from ..graph import GraphLike, SimpleGraph
-from ..training import classes, kept_modes, uncached
 from ._base import NodeClassifier
 
 
@@ -46,18 +41,20 @@ class FrozenModel:
             copies.encoded, copies.num_nodes = self.encoded.repeat(times, 1), times * self.num_nodes
         return copies
 
-    def accuracy(self, data: Data, nodes: list[int]) -> float:
-        """On these nodes, with ``data``'s graph and labels."""
+    def each(self, graph: SimpleGraph, nodes: list[int], flips: list[Tensor]) -> Tensor:
+        """Each node's logits, on the graph with its own pairs flipped."""
         with torch.no_grad():
-            predicted = self(SimpleGraph.of(data).edge_index)[nodes].argmax(1)
-        return int((predicted == classes(data)[nodes]).sum()) / len(nodes)
+            cases = zip(nodes, flips, strict=True)
+            return torch.stack([self(graph.flipped(ids).edge_index)[v] for v, ids in cases])
+
+    def _run(self, edge_index: GraphLike, **kwargs: Any) -> Any:
+        if self.encoded is None:
+            return self.model(self.x, edge_index, **kwargs)
+        return self.model.decode(self.encoded, edge_index, **kwargs)  # type: ignore[operator]
 
     def __call__(self, edge_index: GraphLike, **kwargs: Any) -> Tensor:
         """The logits on this graph."""
-        if self.encoded is None:
-            out = self.model(self.x, edge_index, **kwargs)
-        else:
-            out = self.model.decode(self.encoded, edge_index, **kwargs)  # type: ignore[operator]
+        out = self._run(edge_index, **kwargs)
         shape = list(out.shape) if isinstance(out, Tensor) else type(out).__name__
         if not isinstance(out, Tensor) or out.dim() != 2 or len(out) != self.num_nodes:
             raise ValueError(
@@ -75,36 +72,3 @@ class FrozenModel:
 
 def weights_fingerprint(model: Module) -> str:
     return fingerprint(*(part for item in model.state_dict().items() for part in item))
-
-
-@contextmanager
-def _projecting_once(linear: Any, x: Tensor) -> Iterator[None]:
-    """A stock model spends most of its time multiplying the features by its first weights."""
-    forward, version = linear.forward, x._version
-    result: list[Tensor] = []
-
-    def remembering(*args: Any, **kwargs: Any) -> Tensor:
-        if torch.compiler.is_compiling() or not (args and args[0] is x and x._version == version):
-            return forward(*args, **kwargs)
-        if not result:
-            result.append(forward(*args, **kwargs).detach())
-        return result[0].clone()
-
-    linear.forward = remembering
-    try:
-        yield
-    finally:
-        del linear.forward
-
-
-@contextmanager
-def frozen(model: Module, data: Data) -> Iterator[FrozenModel]:
-    """The model in eval mode, and with no cached graph. It is left as it was found."""
-    if not isinstance(model, Module):
-        raise TypeError(f"Expected 'model' to be a torch.nn.Module, got {type(model).__name__}")
-    with kept_modes(model), uncached(model), ExitStack() as stack:
-        for module in model.modules():
-            plain = type(module) in (torch.nn.Linear, Linear) and "forward" not in vars(module)
-            if plain and isinstance(data.x, Tensor) and not data.x.is_inference():
-                stack.enter_context(_projecting_once(module, data.x))
-        yield FrozenModel(model.eval(), data.x, data.num_nodes)

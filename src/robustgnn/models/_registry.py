@@ -10,7 +10,12 @@ from ..nn import GDC, JaccardPrune, LowRankAdj, SoftMedianAggr, SoftMedoidAggr
 from ._attention import FAGCN, GAT, GNNGuard
 from ._base import NodeClassifier
 from ._cpgnn import CPGNN
+from ._gtn import GTN
 from ._h2gcn import H2GCN
+from ._han import HAN, GaussianHAN, JaccardHAN, RoHeHAN, SimPHAN
+from ._han_robust import RobustHAN
+from ._magnn import MAGNN
+from ._metapath import FeaturesOnly, MetapathClassifier
 from ._networks import GCN, MLP, GraphSAGE, Propagated
 from ._prognn import ProGNN
 
@@ -70,25 +75,48 @@ _MODELS: dict[str, Factory] = {
     "h2gcn-smgdc": _with_gdc(partial(H2GCN, diagonal=True)),
     "soft-median-gdc": _with_gdc(GCN, SoftMedianAggr, 0.5),
 }
+_HETEROGENEOUS: dict[str, Callable[..., MetapathClassifier]] = {
+    "mlp": FeaturesOnly,
+    "han": HAN,
+    "han-jaccard": JaccardHAN,
+    "han-simp": SimPHAN,
+    "han-ggcl": GaussianHAN,
+    "han-rohe-p": partial(RoHeHAN, prior=False),
+    "han-rohe-t": partial(HAN, prior=True),
+    "han-rohe": RoHeHAN,
+    "han-robust": RobustHAN,
+    "magnn": MAGNN,
+    "magnn-rohe": partial(MAGNN, top_t=5),
+    "gtn": GTN,
+    "gtn-rohe-t": partial(GTN, prior=True),
+}
 
 
-def names() -> list[str]:
-    """The names that :func:`create` knows."""
-    return list(_MODELS)
+def names(heterogeneous: bool = False) -> list[str]:
+    """The names that :func:`create` knows, for ``Data`` or for ``HeteroData``."""
+    return list(_HETEROGENEOUS if heterogeneous else _MODELS)
 
 
 def create(
     name: str, in_channels: int, out_channels: int, *, seed: int | None = None, **options: Any
-) -> NodeClassifier:
+) -> Any:
     """An untrained model, which takes the raw graph and does its own preprocessing.
 
     Args:
         name: One of :func:`names`.
-        in_channels: The number of features.
+        in_channels: The number of features; in a heterogeneous graph, of the labelled type.
         out_channels: The number of classes.
         seed: For the initial weights. By default they come from PyTorch's global state.
         options: ``hidden_channels``, ``dropout``, and those that the manual lists for each model.
+            A model for ``HeteroData`` needs ``metapaths``.
     """
-    check_option("name", name, names())
+    check_option("name", name, list(_MODELS | _HETEROGENEOUS))
+    known = _HETEROGENEOUS if "metapaths" in options else _MODELS
+    if name not in known:
+        raise ValueError(
+            f"{name!r} is for HeteroData: pass metapaths=, such as graph.default_metapaths(data)"
+            if known is _MODELS
+            else f"{name!r} is for homogeneous graphs. For HeteroData: {', '.join(known)}"
+        )
     with seeded(seed):
-        return _MODELS[name](in_channels, out_channels, **options)
+        return known[name](in_channels, out_channels, **options)

@@ -1,6 +1,6 @@
 """Layers that drop into PyTorch Geometric models."""
 
-from ..transforms import GDC, JaccardPrune, LowRankAdj, TwoHop
+from ..transforms import GDC, JaccardPrune, LowRankAdj, TwoHop, metapath_prior
 from ._aggr import RobustAggregation, SoftMedianAggr, SoftMedoidAggr
 from ._calling import accepts, weight_argument
 from ._ego_conv import EgoNeighborSeparateConv
@@ -9,13 +9,18 @@ from ._layer import GraphLayer
 from ._linear import Linear
 from ._metapath import MetapathAttention, PurifyMetapathAttention
 from ._preprocessed import Preprocessed
+from ._purifier import Purifier, purifiers
+from ._semantic import SemanticAttention
 from ._separate import separate_ego
+from ._settled import Settled
 from ._soft_medoid_conv import SoftMedoidConv
 from ._step import GraphStep
+from ._trusted import Evidence, PurifiedEvidence
 
 __all__ = [
     "GDC",
     "EgoNeighborSeparateConv",
+    "Evidence",
     "GraphLayer",
     "GraphStep",
     "GuardAttention",
@@ -24,13 +29,19 @@ __all__ = [
     "LowRankAdj",
     "MetapathAttention",
     "Preprocessed",
+    "PurifiedEvidence",
+    "Purifier",
     "PurifyMetapathAttention",
     "RobustAggregation",
+    "SemanticAttention",
+    "Settled",
     "SoftMedianAggr",
     "SoftMedoidAggr",
     "SoftMedoidConv",
     "TwoHop",
     "accepts",
+    "metapath_prior",
+    "purifiers",
     "separate_ego",
     "weight_argument",
 ]

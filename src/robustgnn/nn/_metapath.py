@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import torch
@@ -9,8 +8,9 @@ from torch import Tensor
 from torch_geometric.nn.module_dict import ModuleDict
 
 from .. import ops
-from ..graph import EdgeType, GraphLike, check_count, prepare_relations
+from ..graph import EdgeType, GraphLike, check_count, check_keys, check_metapaths
 from ._linear import Linear
+from ._purifier import purifiers
 from ._semantic import SemanticAttention
 
 
@@ -59,14 +59,8 @@ class PurifyMetapathAttention(torch.nn.Module):
         semantic_channels: int = 128,
     ) -> None:
         super().__init__()
-        self.metapaths = _checked(metapaths)
-        self.top_t = list(top_t) if isinstance(top_t, Sequence) else [top_t] * len(metapaths)
-        if len(self.top_t) != len(metapaths):
-            raise ValueError(
-                f"Expected one 'top_t' for each of {len(metapaths)} metapaths, got {top_t}"
-            )
-        for count in self.top_t:
-            check_count("top_t", count)
+        self.metapaths = check_metapaths(metapaths)
+        self.purifiers = purifiers(top_t, len(metapaths))
         check_count("heads", heads)
         if out_channels % heads:
             raise ValueError(
@@ -80,13 +74,17 @@ class PurifyMetapathAttention(torch.nn.Module):
         widths = (
             in_channels if isinstance(in_channels, Mapping) else dict.fromkeys(ends, in_channels)
         )
-        _require(ends, widths, "in_channels")
+        check_keys(ends, widths, "in_channels")
         self.lin = ModuleDict(
             {t: Linear(widths[t], out_channels, False, weight_initializer="glorot") for t in ends}
         )
         self.semantic = ModuleDict(
             {t: SemanticAttention(out_channels, semantic_channels) for t in targets}
         )
+
+    @property
+    def top_t(self) -> list[Any]:
+        return [purifier.top_t for purifier in self.purifiers]
 
     def reset_parameters(self) -> None:
         for module in (*self.lin.values(), *self.semantic.values()):
@@ -110,24 +108,10 @@ class PurifyMetapathAttention(torch.nn.Module):
             batch_dict: Each node's graph, so that semantic attention is taken for each graph.
             return_attention: Also return a :class:`MetapathAttention` for each metapath.
         """
-        used = [edge_type for path in self.metapaths for edge_type in path]
-        _require(used, edge_index_dict, "edge_index_dict")
-        _require(self.lin.keys(), x_dict, "x_dict")
-        h = {}
-        for name, lin in self.lin.items():
-            ops.check_features(x_dict[name])
-            h[name] = lin(x_dict[name]).unflatten(1, (self.heads, -1))
-        relations = prepare_relations(
-            {edge_type: edge_index_dict[edge_type] for edge_type in used},
-            edge_weight_dict or {},
-            {name: x.size(0) for name, x in x_dict.items() if x is not None},
-            next(iter(h.values())).dtype,
-        )
-        rate = self.dropout if self.training else 0.0
-        found = [
-            ops.purified_attention(h[p[0][0]], h[p[-1][2]], [relations[r] for r in p], top_t, rate)
-            for p, top_t in zip(self.metapaths, self.top_t, strict=True)
-        ]
+        h = self.project(x_dict)
+        dtype = next(iter(h.values())).dtype
+        paths = ops.Metapaths.of(self.metapaths, x_dict, edge_index_dict, edge_weight_dict, dtype)
+        found = [self.attend(i, h, paths) for i in range(len(self.metapaths))]
         out = {}
         shares: dict[int, Tensor] = {}
         for name, semantic in self.semantic.items():
@@ -144,28 +128,23 @@ class PurifyMetapathAttention(torch.nn.Module):
             for i, p in enumerate(self.metapaths)
         ]
 
+    def project(self, x_dict: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """``[nodes, heads, channels]`` for each type at an end of a metapath."""
+        check_keys(self.lin.keys(), x_dict, "x_dict")
+        h = {}
+        for name, lin in self.lin.items():
+            ops.check_features(x_dict[name])
+            h[name] = lin(x_dict[name]).unflatten(1, (self.heads, -1))
+        return h
+
+    def attend(self, i: int, h: Mapping[str, Tensor], paths: ops.Metapaths) -> Any:
+        """Metapath ``i``'s output for the receivers of ``paths``, and the neighbours kept."""
+        path, rate = self.metapaths[i], self.dropout if self.training else 0.0
+        target = paths.own(h[path[-1][2]])
+        return self.purifiers[i].attend(h[path[0][0]], target, paths.factors(path), rate)  # type: ignore[operator]
+
     def __repr__(self) -> str:
         return (
             f"{type(self).__name__}({self.in_channels}, {self.out_channels}, top_t={self.top_t}, "
             f"heads={self.heads})"
         )
-
-
-def _checked(metapaths: Sequence[Sequence[Any]]) -> list[tuple[EdgeType, ...]]:
-    shaped = (len(r) == 3 and not isinstance(r, str) for path in metapaths for r in path)
-    if not (metapaths and all(metapaths) and all(shaped)):
-        raise ValueError(
-            "Expected 'metapaths' as a list of lists of (source, relation, target) edge types, "
-            f"got {metapaths}"
-        )
-    for path in metapaths:
-        for first, second in pairwise(path):
-            if first[2] != second[0]:
-                raise ValueError(f"In a metapath, {second} does not start where {first} ends")
-    return [tuple(map(tuple, path)) for path in metapaths]
-
-
-def _require(keys: Any, mapping: Mapping[Any, Any], name: str) -> None:
-    for key in keys:
-        if key not in mapping:
-            raise ValueError(f"The metapaths need {key!r} in '{name}', which has {list(mapping)}")

@@ -17,12 +17,15 @@ class SemanticAttention(torch.nn.Module):
         self.lin.reset_parameters()
         self.query.reset_parameters()
 
-    def forward(self, z: Tensor, batch: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """From ``[nodes, metapaths, channels]``, the output and ``[graphs, metapaths]`` shares."""
-        score = self.query(self.lin(z).tanh()).squeeze(2)
-        if batch is None:
-            shares = each = (score.sum(0, keepdim=True) / max(z.size(0), 1)).softmax(1)
-        else:
-            shares = scatter(score, batch, reduce="mean").softmax(1)
-            each = shares[batch]
-        return (each.unsqueeze(2) * z).sum(1), shares
+    def forward(
+        self, z: Tensor, batch: Tensor | None = None, shares: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """From ``[nodes, metapaths, channels]``, the output and the ``[graphs, metapaths]`` shares,
+        unless those are given."""
+        if shares is None:
+            score = self.query(self.lin(z).tanh()).squeeze(2)
+            if batch is None:
+                shares = (score.sum(0, keepdim=True) / max(z.size(0), 1)).softmax(1)
+            else:
+                shares = scatter(score, batch, reduce="mean").softmax(1)
+        return ((shares if batch is None else shares[batch]).unsqueeze(2) * z).sum(1), shares

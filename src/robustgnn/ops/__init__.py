@@ -8,18 +8,25 @@ from ._aggregate import (
     soft_medoid,
     weighted_sum,
 )
+from ._attention import additive_attention
 from ._backend import last_backend, requested_backend, use_backend
 from ._diffusion import diffuse, diffusion_series
+from ._flipped_paths import FlippedMetapaths
 from ._low_rank import LowRankOperator
 from ._metapath import attention_edges, purified_attention
+from ._nearest import nearest
+from ._paths import Metapaths
 from ._relaxed import is_relaxed, relaxed
-from ._similarity import edge_similarity
-from ._top_k import top_k
+from ._similarity import edge_similarity, unit_rows
+from ._top_k import top_k, top_positions
 from ._truncate import low_rank
 from ._two_hop import two_hop
 
 __all__ = [
+    "FlippedMetapaths",
     "LowRankOperator",
+    "Metapaths",
+    "additive_attention",
     "attention_edges",
     "check_features",
     "check_robust_options",
@@ -30,13 +37,16 @@ __all__ = [
     "last_backend",
     "linear",
     "low_rank",
+    "nearest",
     "purified_attention",
     "relaxed",
     "requested_backend",
     "soft_median",
     "soft_medoid",
     "top_k",
+    "top_positions",
     "two_hop",
+    "unit_rows",
     "use_backend",
     "weighted_sum",
 ]

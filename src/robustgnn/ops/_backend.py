@@ -16,7 +16,7 @@ from ..graph import check_option
 from ..graph.cache import under_transform
 
 BACKENDS = ("auto", "numba", "scatter", "triton")
-_WITHOUT_TRITON = ("diffusion", "low_rank_sum")
+_WITHOUT_TRITON = ("additive_attention", "diffusion", "low_rank_sum")
 
 
 class _State(threading.local):

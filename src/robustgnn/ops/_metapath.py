@@ -10,8 +10,10 @@ from torch import Tensor
 
 from ..graph import CSRGraph, check_count, compute_dtype
 from ..graph.cache import seal
+from ._aggregate import weighted_sum
 from ._backend import choose, running
 from ._fused import FusedOp, register
+from ._relaxed import relaxing, tangent
 from .scatter._segments import Segments
 from .scatter.masked_attention import coefficients
 
@@ -90,10 +92,22 @@ def purified_attention(
     keep = source.new_ones(col.size(0), source.size(1), dtype=work)
     keep = torch.nn.functional.dropout(keep, dropout)
     out = _masked_attention(source, target, keep, indptr, col, backend=backend)
+    if len(relations) == 1 and relaxing(relations[0]):
+        out = out + _relaxation(source.detach(), target.detach(), relations[0])
     for graph in relations:  # the weights act through the selection alone: their gradient is 0
         if graph.weight.requires_grad:
             out = out + graph.weight[:0].sum().to(out.dtype)
     return out, indptr, col
+
+
+def _relaxation(source: Tensor, target: Tensor, graph: CSRGraph) -> Tensor:
+    """Zeros with the gradient of a mean under the positive part of ``P_vu · (h_v · h_u)``."""
+    values = source.flatten(1)
+    score = (values.index_select(0, graph.col) * target.flatten(1).index_select(0, graph.row)).sum(
+        1
+    )
+    liked = CSRGraph(graph.pattern, graph.weight * (score.relu() + 0.01 * score.abs().mean()))
+    return tangent(weighted_sum(values, liked.normalized("row"))).view_as(target)
 
 
 def attention_edges(

@@ -2,53 +2,118 @@
 
 from __future__ import annotations
 
+from functools import partial
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from ..graph import CSRGraph, check_option, compute_dtype, inverse, sparse_rows
+from ..graph import CSRGraph, check_option, compute_dtype, inverse, sparse_rows, totals
 from ..graph.cache import ContentCache
-from ._aggregate import check_features
+from ._aggregate import check_features, weighted_sum
 
-_cache = ContentCache(capacity=4)
+_CROWDED = 16  # a graph with one pair in this many takes whole products
+_cache = ContentCache(capacity=16)
 
 
-def edge_similarity(x: Tensor, graph: CSRGraph, kind: str = "cosine") -> Tensor:
+def edge_similarity(
+    x: Tensor, graph: CSRGraph, kind: str = "cosine", *, targets: Tensor | None = None
+) -> Tensor:
     """For each edge, with no gradient; 0 where an end has no feature.
 
     Args:
         x: ``[nodes, channels]``, dense or sparse.
         graph: A prepared graph.
         kind: ``"cosine"``, or ``"jaccard"`` for the sets of non-zero features.
+        targets: The nodes that the graph's rows stand for; by default, all.
     """
     check_features(x)
     check_option("kind", kind, ("cosine", "jaccard"))
-    if not len(x) == graph.num_sources == graph.num_targets:
+    if (graph.num_sources, graph.num_targets) != (len(x), len(x if targets is None else targets)):
         raise ValueError(f"Expected a graph on the {len(x)} nodes of the features, got {graph}")
-    work = compute_dtype(x.dtype)
+    work, sparse = compute_dtype(x.dtype), x.layout != torch.strided
 
     def build() -> Tensor:
-        dots, squares = (t.to(graph.device, work) for t in products(x.detach(), graph, kind))
-        a, b = squares[graph.row], squares[graph.col]
+        nodes = torch.arange(len(x), device=graph.device) if targets is None else targets
+        values = _values(x if sparse and not x.requires_grad else x.detach(), kind)
+        crowded = _CROWDED * len(graph.col) > graph.num_sources * graph.num_targets
+        products = _by_blocks if crowded else _sparse_products if sparse else _dense_products
+        dots = products(values, nodes, graph).to(graph.device, work)
+        squares = (
+            values.derived("squares", partial(_squares, values))
+            if sparse
+            else values.square().sum(1)
+        )
+        a, b = squares[nodes].index_select(0, graph.row), squares.index_select(0, graph.col)
         return dots * (inverse(a * b, 0.5) if kind == "cosine" else inverse(a + b - dots))
 
-    if x.layout == torch.strided:
-        products = _dense_products
+    if not sparse:
         return build()
-    products = _sparse_products
-    return _cache.get(x, [], (graph.pattern, sparse_rows(x), kind), build)
+    key = graph.pattern, sparse_rows(x), kind
+    return _cache.get(graph.pattern, [] if targets is None else [targets], key, build)
 
 
-def _dense_products(x: Tensor, graph: CSRGraph, kind: str) -> tuple[Tensor, Tensor]:
-    """Of each edge's ends, and of each node with itself."""
-    x = (x if kind == "cosine" else x != 0).to(compute_dtype(x.dtype))
+def unit_rows(x: Tensor) -> CSRGraph:
+    """The features as a sparse matrix, weighed by inverse document frequency, in rows of length 1.
+    Features that are never 0 all weigh the same."""
+    check_features(x)
+
+    def build() -> CSRGraph:
+        rows = sparse_rows(x.detach().to_sparse_coo()).without_zeros()
+        rarity = (len(x) / (1 + rows.col.bincount(minlength=x.size(1)))).log1p()
+        rows = CSRGraph(rows.pattern, rows.weight * rarity[rows.col].to(rows.weight))
+        return rows.scaled(inverse(_squares(rows), 0.5))
+
+    if x.layout == torch.strided:
+        return _cache.get(x, [x.detach()], "unit", build)
+    return sparse_rows(x).derived("unit", build)
+
+
+def sparse_products(x: CSRGraph, nodes: Tensor) -> Tensor:
+    """``x @ x[nodes].T``, dense."""
+    part = x.rows(nodes)
+    picked = x.weight.new_zeros(x.num_sources, len(nodes))
+    return weighted_sum(picked.index_put_((part.col, part.row), part.weight), x)
+
+
+def _values(x: Tensor, kind: str) -> Any:
+    """Dense features, or the prepared rows of sparse ones."""
+    if x.layout == torch.strided:
+        return (x if kind == "cosine" else x != 0).to(compute_dtype(x.dtype))
+    rows = sparse_rows(x)
+    return (
+        rows
+        if kind == "cosine"
+        else rows.derived("sets", lambda: CSRGraph(rows.pattern, rows.weight.sign().abs()))
+    )
+
+
+def _squares(rows: CSRGraph) -> Tensor:
+    return totals(rows.weight.square(), rows.row, rows.num_targets)
+
+
+def _by_blocks(x: Any, nodes: Tensor, graph: CSRGraph) -> Tensor:
+    """A few whole rows of ``x xᵀ`` at a time."""
+    step, found = max(2**22 // max(graph.num_sources, 1), 1), [graph.weight.detach()[:0]]
+    for at in range(0, len(nodes), step):
+        own = nodes[at : at + step]
+        block = x @ x[own].t() if isinstance(x, Tensor) else sparse_products(x, own)
+        edges = slice(int(graph.indptr[at]), int(graph.indptr[at + len(own)]))
+        found.append(
+            block.flatten().index_select(0, graph.col[edges] * len(own) + graph.row[edges] - at)
+        )
+    return torch.cat(found)
+
+
+def _dense_products(x: Tensor, nodes: Tensor, graph: CSRGraph) -> Tensor:
     step = max(2**18 // max(x.size(1), 1), 1)
-    parts = zip(graph.row.split(step), graph.col.split(step), strict=True)
-    dots = [x.index_select(0, a).mul_(x.index_select(0, b)).sum(1) for a, b in parts]
-    return torch.cat(dots), x.square().sum(1)
+    parts = zip(nodes[graph.row].split(step), graph.col.split(step), strict=True)
+    return torch.cat([x.index_select(0, a).mul_(x.index_select(0, b)).sum(1) for a, b in parts])
 
 
-def _sparse_products(x: Tensor, graph: CSRGraph, kind: str) -> tuple[Tensor, Tensor]:
-    rows = sparse_rows(x).to_scipy()
-    rows = rows if kind == "cosine" else (rows != 0).astype(float)
-    a, b = (rows[ids.numpy(force=True)] for ids in (graph.row, graph.col))
-    return torch.from_numpy((a * b).sum(1)), torch.from_numpy((rows * rows).sum(1))
+def _sparse_products(x: CSRGraph, nodes: Tensor, graph: CSRGraph) -> Tensor:
+    rows = x.derived("scipy", x.to_scipy)
+    parts = zip(nodes[graph.row].cpu().split(2**18), graph.col.cpu().split(2**18), strict=True)
+    return torch.cat(
+        [torch.from_numpy((rows[a.numpy()] * rows[b.numpy()]).sum(1)) for a, b in parts]
+    )

@@ -12,7 +12,7 @@ from torch_geometric.data import Data, HeteroData
 
 from .._progress import bar
 from .._random import seeded
-from ..graph import check_count
+from ..graph import RelationName, check_count
 from ._noise import TRAINING, VALIDATION, noisy_copies
 from ._state import kept_modes, uncached
 from ._task import NodeTask
@@ -37,11 +37,12 @@ def fit(
     *,
     seed: int | None = 0,
     epochs: int | None = None,
-    lr: float = 0.01,
-    weight_decay: float = 5e-4,
+    lr: float | None = None,
+    weight_decay: float | None = None,
     patience: int | None = 100,
     p_add: float = 0.0,
     p_del: float = 0.0,
+    relation: RelationName = None,
     node_type: str | None = None,
     progress: bool | None = None,
 ) -> FitResult:
@@ -51,7 +52,7 @@ def fit(
     ``model(x_dict, edge_index_dict)``, and returns logits (or a dict of them by node type). Edge
     weights go to its ``edge_weight`` or ``edge_weight_dict`` parameter, which it must then have.
     A model with a ``training_step(data, optimizer)`` method takes each step itself, and returns
-    the loss.
+    the loss. One with ``calibrate(data)`` has that called on its best weights, as a last epoch.
 
     Args:
         model: Left in the train or eval mode that it was found in.
@@ -59,28 +60,36 @@ def fit(
         seed: For dropout and lazy weights; the global random state is left as found. None draws
             from the global state.
         epochs: The most full-batch steps to take: the model's ``default_epochs``, or 200.
-        lr: Adam's learning rate.
-        weight_decay: Adam's weight decay.
+        lr: Adam's learning rate: the model's ``default_lr``, or 0.01.
+        weight_decay: Adam's weight decay: the model's ``default_weight_decay``, which may be a
+            function of the data, or 5e-4.
         patience: Stop after this many epochs without a better validation accuracy (or an equal
             one at a lower loss).
         p_add: With ``p_del``, the noise of :func:`robustgnn.certify.randomized_smoothing`. Each
             epoch then trains on a new sample, and all are validated on one other.
         p_del: See ``p_add``.
+        relation: In a heterogeneous graph, the one that gets the noise.
         node_type: The labelled type, if several have a ``train_mask``.
         progress: Show a bar; by default, on a terminal.
     """
     epochs = getattr(model, "default_epochs", 200) if epochs is None else epochs
     check_count("epochs", epochs)
-    if isinstance(data, Data) and hasattr(model, "for_many_calls"):
+    lr = getattr(model, "default_lr", 0.01) if lr is None else lr
+    if weight_decay is None:
+        weight_decay = getattr(model, "default_weight_decay", 5e-4)
+        weight_decay = weight_decay(data) if callable(weight_decay) else weight_decay
+    if isinstance(data, Data | HeteroData) and hasattr(model, "for_many_calls"):
         data = copy.copy(data)
-        data.x = model.for_many_calls(data.x)  # type: ignore[operator]
+        for store in data.node_stores:
+            if isinstance(data, Data) or "x" in store:
+                store.x = model.for_many_calls(store.get("x"))  # type: ignore[operator]
     task = NodeTask(model, data, node_type)
     (train, train_y), (val, val_y) = task.labelled("train_mask"), task.labelled("val_mask")
     losses: list[float] = []
     accuracies: list[float] = []
     caches = uncached(model) if p_add or p_del else nullcontext()
     with seeded(seed, train.device), kept_modes(model), caches, torch.enable_grad():
-        noisy = noisy_copies(data, p_add, p_del)
+        noisy = noisy_copies(data, p_add, p_del, relation)
         task = NodeTask(model, noisy(VALIDATION, 0), node_type)
         with torch.no_grad():  # also gives lazy layers their weights
             model.eval()
@@ -100,6 +109,13 @@ def fit(
             optimizer.step()
             return loss
 
+        def validate() -> tuple[float, float]:
+            model.eval()
+            with torch.no_grad():
+                logits = task.logits()[val]
+            accuracies.append(int((logits.argmax(1) == val_y).sum()) / len(val))
+            return accuracies[-1], -cross_entropy(logits, val_y).item()
+
         step = getattr(model, "training_step", default_step)
         best, best_epoch, state = (-1.0, 0.0), 0, copy.deepcopy(model.state_dict())
         try:
@@ -111,15 +127,16 @@ def fit(
                         f"The training loss is {losses[-1]} in epoch {epoch}. Check the features "
                         "for NaN, or lower 'lr'"
                     )
-                model.eval()
-                with torch.no_grad():
-                    logits = task.logits()[val]
-                accuracies.append(int((logits.argmax(1) == val_y).sum()) / len(val))
-                score = accuracies[-1], -cross_entropy(logits, val_y).item()
-                if score > best:
+                if (score := validate()) > best:
                     best, best_epoch, state = score, epoch, copy.deepcopy(model.state_dict())
                 elif patience is not None and epoch - best_epoch >= patience:
                     break
+            if hasattr(model, "calibrate"):
+                model.load_state_dict(state)
+                model.calibrate(data)  # type: ignore[operator]
+                validate()
+                losses.append(losses[best_epoch])
+                best_epoch, state = len(losses) - 1, copy.deepcopy(model.state_dict())
         finally:  # an error or an interrupt keeps the best weights so far
             model.load_state_dict(state)
             optimizer.zero_grad()

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from ..graph import Pattern, SimpleGraph, UnitGraph, check_count
+from ..graph import Pattern, RelationName, SimpleGraph, UnitGraph, check_count, simple_graph
 
 MAX_ADDED = 50_000_000
 SELECTION, ESTIMATION, TRAINING, VALIDATION = range(4)
@@ -43,12 +43,17 @@ class EdgeNoise:
                 f"the limit is {MAX_ADDED:,}. Use a p_add under {MAX_ADDED / graph.num_pairs:.1e}"
             )
         self._edges = np.append(graph.edges.numpy(force=True), graph.num_pairs)
-        self._looped = np.zeros(graph.num_nodes, bool)
+        self._looped = np.zeros(graph.shape[0], bool)
         self._looped[graph.loops.numpy(force=True)] = True
 
     def sample(self, stream: int, index: int) -> Tensor:
         """An ``edge_index``, sorted by target."""
-        return self.prepared(stream, [index]).to_edges()[0]
+        if not self.graph.bipartite:
+            return self.prepared(stream, [index]).to_edges()[0]
+        (kept, added), edges = self._draw(stream, index), self._edges
+        added = added[(added < edges[-1]) & ~np.isin(added, edges, assume_unique=True)]
+        ids = np.sort(np.concatenate([edges[:-1][kept[:-1]], added]))
+        return self.graph.pairs(torch.from_numpy(ids).to(self.graph.edges.device))
 
     def prepared(
         self,
@@ -62,12 +67,12 @@ class EdgeNoise:
 
         graph, draws = self.graph, [self._draw(stream, index) for index in indices]
         looped = np.ones_like(self._looped) if all_loops else self._looped
-        loops, size = len(draws) * int(np.count_nonzero(looped)), len(draws) * graph.num_nodes
+        loops, size = len(draws) * int(np.count_nonzero(looped)), len(draws) * len(looped)
         most = sum(int(np.count_nonzero(kept)) + len(added) for kept, added in draws)
         ends = torch.empty(2, most * (1 if graph.directed else 2) + loops, dtype=torch.long)
         indptr, device = np.zeros(size + 1, np.int64), graph.edges.device
         for at, draw in enumerate(draws):
-            shift = at * graph.num_nodes
+            shift = at * len(looped)
             merge(self._edges, *draw, looped, graph.directed, shift, *ends.numpy(), indptr)
         col, row = ends[:, : indptr[-1]].to(device)
         pattern = Pattern(row, col, size, size, torch.from_numpy(indptr).to(device))
@@ -87,10 +92,12 @@ class EdgeNoise:
         return kept, np.concatenate(heads[1:])
 
 
-def noisy_copies(data: Data, p_add: float, p_del: float) -> Callable[[int, int], Data]:
+def noisy_copies(
+    data: Data, p_add: float, p_del: float, relation: RelationName
+) -> Callable[[int, int], Data]:
     """From a stream and an index to ``data`` with that sample's edges, seeded by PyTorch."""
     if p_add == p_del == 0:
         return lambda *_: data
-    graph = SimpleGraph.of(data)
+    graph = simple_graph(data, relation)
     noise = EdgeNoise(graph, p_add, p_del, int(torch.randint(2**62, ())))
     return lambda stream, index: graph.written_to(data, noise.sample(stream, index))

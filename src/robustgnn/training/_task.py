@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import Module
 from torch_geometric.data import Data, HeteroData
 
+from ..graph import labelled_type, node_store
 from ..nn import accepts, weight_argument
 from ._state import kept_modes
 
@@ -22,7 +23,7 @@ def _attribute(store: Any, key: str) -> Tensor:
 
 def classes(store: Any) -> Tensor:
     """Each node's class; a negative one is unknown."""
-    y = _attribute(store, "y")
+    y = _attribute(node_store(store), "y")
     if y.is_floating_point() or y.numel() != len(y):
         raise ValueError(
             f"Expected 'y' as one integer class for each node, got {y.dtype} of shape "
@@ -33,7 +34,7 @@ def classes(store: Any) -> Tensor:
 
 def labelled(store: Any, mask_name: str) -> tuple[Tensor, Tensor]:
     """The ids and labels of the nodes under a mask."""
-    y, mask = classes(store), _attribute(store, mask_name)
+    y, mask = classes(store), _attribute(node_store(store), mask_name)
     if mask.dtype != torch.bool or mask.shape != y.shape:
         raise ValueError(
             f"Expected '{mask_name}' as a boolean mask of shape [{len(y)}], got {mask.dtype} "
@@ -55,7 +56,7 @@ class NodeTask:
     ) -> None:
         self.model, self.node_type = model, node_type
         if isinstance(data, HeteroData):
-            self.node_type = node_type or _labelled_type(data)
+            self.node_type = node_type or labelled_type(data)
             self.store, suffix = data[self.node_type], "_dict"
 
             def read(key: str) -> Any:
@@ -85,12 +86,3 @@ class NodeTask:
         with kept_modes(self.model), torch.no_grad():
             self.model.eval()
             return int((self.logits()[nodes].argmax(1) == labels).sum()) / len(nodes)
-
-
-def _labelled_type(data: HeteroData) -> str:
-    found = [name for name, store in data.node_items() if "train_mask" in store]
-    if len(found) != 1:
-        raise ValueError(
-            f"Expected one node type with a 'train_mask', got {found}. Pass node_type="
-        )
-    return found[0]

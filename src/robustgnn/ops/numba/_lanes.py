@@ -9,6 +9,7 @@ takes the other operand's type. Arrays are C-contiguous and addressed by flat, u
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from functools import reduce
@@ -20,6 +21,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 WIDTH = 8
+_LN2_HIGH, _LN2_LOW = 0.693359375, -2.1219444005469057e-4  # the first multiplies exactly
 _I32 = ir.IntType(32)
 _ELEMENTS = {
     types.float32: ir.FloatType(),
@@ -227,6 +229,30 @@ def add_squared_gaps(_: Any, array: Any, at: Any, row: Any, total: Any) -> Any:
 @_primitive
 def sqrt(_: Any, a: Any) -> Any:
     return _typed(a, (a,), lambda e: [e.call("sqrt", row) for row in e.rows(0)])
+
+
+@_primitive
+def exp(_: Any, a: Any) -> Any:
+    """For arguments up to 60; it is 0 under −60 (−600 in float64), so that nothing is denormal."""
+    bits, mantissa, terms, least = (
+        (32, 23, 8, -60) if a.dtype == types.float32 else (64, 52, 14, -600)
+    )
+    whole, real = ir.VectorType(ir.IntType(bits), WIDTH), _vector(a.dtype)
+
+    def one(e: _Emitter, x: Any) -> Any:
+        b = e.builder
+        twos = e.call("rint", b.fmul(x, real([1 / math.log(2)] * WIDTH)))
+        rest = e.call("fmuladd", twos, real([-_LN2_HIGH] * WIDTH), x)
+        rest = e.call("fmuladd", twos, real([-_LN2_LOW] * WIDTH), rest)
+        series = [real([1 / math.factorial(k)] * WIDTH) for k in reversed(range(terms))]
+        value = reduce(lambda total, term: e.call("fmuladd", total, rest, term), series)
+        # Past 2^mantissa a float is whole, so its low bits are the biased exponent.
+        biased = b.fadd(twos, real([2.0**mantissa + 2 ** (bits - mantissa - 2) - 1] * WIDTH))
+        scale = b.bitcast(b.shl(b.bitcast(biased, whole), whole([mantissa] * WIDTH)), real)
+        tiny = b.fcmp_ordered("<", x, real([float(least)] * WIDTH))
+        return b.select(tiny, real(None), b.fmul(value, scale))
+
+    return _typed(a, (a,), lambda e: [one(e, row) for row in e.rows(0)])
 
 
 @_primitive

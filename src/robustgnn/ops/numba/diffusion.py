@@ -11,10 +11,12 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from ...graph import CSRGraph
+from . import top_k
 from ._heap import offer
 from ._lanes import fma, load, store, zeros
 from ._launch import Array, in_parallel, kernel, running_total
 
+_CROWDED = 32  # pairs for each edge
 _EXACT_WORK = 1e9
 """The largest nodes × edges of a component that is diffused exactly by default."""
 _DEFAULT_EPS = 5e-4
@@ -187,9 +189,24 @@ def _run_push(
     return _collect(parts, counts, nodes)
 
 
+def _run_inverse(graph: CSRGraph, alpha: float, k: int, threshold: float) -> Any:
+    """PageRank on a graph so crowded that a dense matrix is about the size of its edge lists."""
+    step, count = graph.to("cpu").normalized("sym"), graph.num_targets
+    system = torch.eye(count, dtype=step.weight.dtype)
+    system.index_put_((step.row, step.col), (alpha - 1) * step.weight, accumulate=True)
+    values = torch.linalg.inv(system).flatten().mul_(alpha)
+    kept = top_k.forward(values, torch.arange(count + 1) * count, k)
+    kept = kept[values[kept] > threshold]
+    return kept // count, kept % count, values[kept]
+
+
 def forward(
     graph: CSRGraph, series: tuple[float, ...], k: int, threshold: float, eps: float | None
 ) -> tuple[Tensor, Tensor, Tensor]:
+    alpha, count = series[0], graph.num_targets
+    pagerank = np.allclose(series, alpha * (1 - alpha) ** np.arange(len(series)), 1e-9, 0)
+    if pagerank and not eps and 200 < count <= 10_000 and count**2 <= _CROWDED * len(graph.col):
+        return _run_inverse(graph, alpha, k, threshold)
     matrix, dtype = graph.to_scipy(), graph.weight.numpy(force=True).dtype
     _, labels = connected_components(matrix, directed=False)
     size, edges = np.bincount(labels)[labels], np.bincount(labels, np.diff(matrix.indptr))[labels]

@@ -10,6 +10,7 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
+from ...graph import multiplied_out, row_bounds
 from ...graph.cache import by_identity
 from ._heap import offer
 from ._lanes import fma, gather, load, store, sum_rows, transpose, zeros
@@ -136,20 +137,11 @@ class _Prior:
     """``P``, as its factors with the cheap products multiplied out, cut into pieces of rows."""
 
     def __init__(self, factors: list[Any]) -> None:
-        budget = _PRODUCT_GROWTH * sum(factor.nnz for factor in factors)
-        while len(factors) > 1:
-            steps = [np.diff(b.indptr)[a.indices].sum() for a, b in pairwise(factors)]
-            at = int(np.argmin(steps))
-            if steps[at] > budget:
-                break
-            factors[at : at + 2] = [factors[at] @ factors[at + 1]]
-        paths = np.ones(factors[-1].shape[1])
-        for factor in reversed(factors):
-            paths = factor.astype(bool) @ paths
-        self.reach = np.minimum(paths, factors[-1].shape[1]).astype(np.int64)  # bounds each row
+        factors = multiplied_out(factors, _PRODUCT_GROWTH * sum(factor.nnz for factor in factors))
+        self.reach = row_bounds(factors)
         pairs = running_total(self.reach)
         marks = np.arange(0, pairs[-1], max(_PIECE, factors[-1].shape[1]))
-        self.cuts = np.unique([0, *np.searchsorted(pairs, marks), len(paths)])
+        self.cuts = np.unique([0, *np.searchsorted(pairs, marks), len(self.reach)])
         self.pairs, self.calls = pairs[self.cuts], 0
         self.stored: dict[int, tuple[Array, Array, Array]] = {}
         self.arrays = (

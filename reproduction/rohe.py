@@ -1,0 +1,151 @@
+"""Runs the cells of RoHe's tables that results.csv does not hold yet, and adds them."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from run import RESULTS, append, has, start
+
+import robustgnn
+from robustgnn.attack import MetapathFGSM, Perturbation, select_targets
+from robustgnn.evaluation import accuracy, perturbation_enlargement
+from robustgnn.graph import default_metapaths, node_store, simple_graph
+from robustgnn.models import frozen
+
+GRAPHS, BUDGETS = ["acm", "dblp", "aminer"], (1, 3, 5)
+TARGETS, TUNING_TARGETS, COMPARED = 500, 100, 50
+NEED_FEATURES = ("han-jaccard", "han-simp")
+_TOP_T = {
+    "acm": [[2, 5], [5, 5], [5, 20]],
+    "dblp": [[2, 5, 5], [5, 20, 5], [5, 20, 20]],
+    "aminer": [[2, 2], [5, 2], [5, 5]],
+}
+
+
+def choices(name: str, model: str) -> list[dict[str, Any]]:
+    """The settings among which the validation nodes choose."""
+    if model in ("han-rohe", "han-rohe-p"):
+        return [{"top_t": top_t} for top_t in _TOP_T[name]]
+    grids = {"magnn-rohe": ("top_t", (3, 10)), "han-jaccard": ("threshold", (0.1, 0.2))}
+    option, values = grids.get(model, ("", ()))
+    return [{option: value} for value in values] or [{}]
+
+
+def trained(data: Any, name: str, model: str) -> tuple[Any, dict[str, Any]]:
+    """The best by the sum of the validation accuracies, clean and under our five-edge attack."""
+    store, found = node_store(data), []
+    widths = store.x.size(1), int(store.y.max()) + 1
+    for options in (grid := choices(name, model)):
+        network = robustgnn.models.create(
+            model, *widths, metapaths=default_metapaths(data), seed=0, **options
+        )
+        score = robustgnn.fit(network, data).val_accuracy
+        if grid[1:]:
+            nodes = select_targets(data, TUNING_TARGETS, mask="val_mask")
+            score += accuracy(network, data, MetapathFGSM()(data, 5, targets=nodes))
+        found.append((score, network, options))
+    return max(found, key=lambda each: each[0])[1:]
+
+
+def published(data: Any, file: dict[str, Any]) -> dict[str, list[Perturbation]]:
+    graph = simple_graph(data)
+
+    def read(attack: dict[str, Any]) -> Perturbation:
+        pairs = torch.tensor(attack["added"] + attack["removed"]).view(-1, 2).t()
+        return Perturbation.of(data, graph, graph.ids(pairs), target=attack["target"])
+
+    return {budget: list(map(read, attacks)) for budget, attacks in file.get("attacks", {}).items()}
+
+
+def adaptive(network: Any, data: Any, nodes: list[int]) -> dict[str, float]:
+    """A greedy attack of fewer flips is the start of a longer one. So a target that withstands a
+    budget is not attacked with less, nor is one that fell to few enough flips."""
+    graph, y, found, flips = simple_graph(data), node_store(data).y, {}, {}
+    again = nodes
+    for budget in reversed(BUDGETS):
+        again = [v for v in again if v not in flips or len(flips[v]) > budget]
+        flips |= MetapathFGSM()(data, budget, targets=again, model=network)
+        with frozen(network, data, graph) as call:
+            ids = [flips[v].read(data, graph=graph)[1] for v in nodes]
+            right = call.each(graph, nodes, ids).argmax(1) == y[nodes]
+        found[f"adaptive-{budget}"] = float(right.double().mean())
+        again = [v for v, kept in zip(nodes, right, strict=True) if not kept]
+    return found
+
+
+def agreement(network: Any, data: Any, flips: dict[int, Perturbation]) -> dict[str, Any]:
+    """Of the target's row alone with a pass over the whole attacked graph."""
+    graph, nodes = simple_graph(data), list(flips)[:COMPARED]
+    ids = [flips[v].read(data, graph=graph)[1] for v in nodes]
+    with frozen(network, data, graph) as call, torch.no_grad():
+        rows = call.each(graph, nodes, ids)
+        whole = torch.stack(
+            [call(graph.flipped(own).edge_index)[v] for v, own in zip(nodes, ids, strict=True)]
+        )
+    same = int((rows.argmax(1) == whole.argmax(1)).sum())
+    return {"agreeing": same, "logit-gap": f"{float((rows - whole).abs().max()):.1e}"}
+
+
+def measure(data: Any, file: dict[str, Any], name: str, model: str) -> dict[str, Any]:
+    network, options = trained(data, name, model)
+    nodes, theirs = select_targets(data, TARGETS), published(data, file)
+    ours = {budget: MetapathFGSM()(data, budget, targets=nodes) for budget in BUDGETS}
+    shares = {"test": accuracy(network, data), "clean": accuracy(network, data, (), nodes)}
+    shares |= {f"ours-{budget}": accuracy(network, data, flips) for budget, flips in ours.items()}
+    shares |= {f"published-{b}": accuracy(network, data, flips) for b, flips in theirs.items()}
+    if theirs:
+        aimed = [p.target for p in theirs["5"]]
+        shares["published-clean"] = accuracy(network, data, (), aimed)
+        if model == "han":
+            shares["ours-on-theirs"] = accuracy(
+                network, data, MetapathFGSM()(data, 5, targets=aimed)
+            )
+    if model == "mlp":
+        shares |= {f"adaptive-{budget}": shares["clean"] for budget in BUDGETS}
+    else:
+        shares |= adaptive(network, data, nodes)
+    values: dict[str, Any] = {key: round(100 * share, 2) for key, share in shares.items()}
+    if model in ("han", "han-rohe", "han-robust"):
+        values |= agreement(network, data, ours[5])
+    if model == "han":
+        for kind, flips in (("random", None), ("attack", ours[1])):
+            for found in perturbation_enlargement(data, flips):
+                path = "".join(key[0][0] for key in (*found.metapath, found.metapath[0])).upper()
+                parts = found.before, found.brought, 100 * found.share, 100 * found.prior
+                values[f"{path}-{kind}"] = " ".join(f"{part:.1f}" for part in parts)
+    return values | {key: str(value).replace(",", "") for key, value in options.items()}
+
+
+def planned(name: str, model: str) -> bool:
+    return not (name == "aminer" and model in NEED_FEATURES)
+
+
+def main() -> None:
+    names = robustgnn.models.names(heterogeneous=True)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "published", type=Path, help="a folder with rohe-dblp.json and rohe-aminer.json"
+    )
+    parser.add_argument("--data", nargs="+", choices=GRAPHS, default=GRAPHS)
+    parser.add_argument("--models", nargs="+", choices=names, default=names)
+    parser.add_argument("--results", type=Path, default=RESULTS, help="a new file starts afresh")
+    args = parser.parse_args()
+    start(args.results)
+    for name in args.data:
+        file = (
+            {} if name == "acm" else json.loads((args.published / f"rohe-{name}.json").read_bytes())
+        )
+        data = robustgnn.datasets.load(name, split=file or None)
+        for model in args.models:
+            key, began = ["rohe", name, model, "0"], time.perf_counter()
+            if planned(name, model) and not has(args.results, key):
+                append(args.results, key, measure(data, file, name, model), began)
+
+
+if __name__ == "__main__":
+    main()

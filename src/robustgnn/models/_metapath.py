@@ -1,0 +1,130 @@
+"""What the models for heterogeneous graphs share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from .. import ops
+from ..graph import EdgeType, GraphLike, check_keys, check_metapaths, compute_dtype
+from ..training import NodeTask
+from ._features import sparsified
+from ._networks import MLP
+
+Paths = Sequence[Sequence[EdgeType]]
+
+
+class MetapathClassifier(torch.nn.Module):
+    """Classifies the node type at which all its metapaths start and end.
+
+    A node's logits depend on the graph only through its own row of each metapath, and through the
+    metapaths' shares. So :meth:`decode` can score single nodes, each on a graph of its own.
+    """
+
+    default_lr: ClassVar[float] = 0.005
+    decays: ClassVar[tuple[float, float]] = 1e-3, 1e-5
+    """Weight decay: as a rule, and with one-hot features, whose small gradients that would drown."""
+
+    def __init__(self, metapaths: Paths) -> None:
+        super().__init__()
+        self.metapaths = check_metapaths(metapaths)
+        ends = {end for path in self.metapaths for end in (path[0][0], path[-1][2])}
+        if len(ends) != 1:
+            raise ValueError(
+                f"Expected metapaths that all start and end at the labelled type, got the ends "
+                f"{sorted(ends)}. PurifyMetapathAttention takes any"
+            )
+        (self.node_type,) = ends
+
+    def forward(
+        self,
+        x_dict: Mapping[str, Tensor],
+        edge_index_dict: Mapping[EdgeType, GraphLike],
+        edge_weight_dict: Mapping[EdgeType, Tensor] | None = None,
+    ) -> Tensor:
+        paths = self.read(x_dict, edge_index_dict, edge_weight_dict)
+        return self.decode(self.encode(x_dict, paths), paths)[0]
+
+    def read(
+        self,
+        x_dict: Mapping[str, Tensor],
+        edge_index_dict: Mapping[EdgeType, GraphLike],
+        edge_weight_dict: Mapping[EdgeType, Tensor] | None = None,
+    ) -> ops.Metapaths:
+        dtype = compute_dtype(self.features(x_dict).dtype)
+        return ops.Metapaths.of(self.metapaths, x_dict, edge_index_dict, edge_weight_dict, dtype)
+
+    def features(self, x_dict: Mapping[str, Tensor]) -> Tensor:
+        """Those of the labelled type."""
+        if not isinstance(x_dict, Mapping):
+            raise TypeError(
+                f"{type(self).__name__} is for HeteroData, and expected a dict of features by node "
+                f"type, got {type(x_dict).__name__}"
+            )
+        check_keys([self.node_type], x_dict, "x_dict")
+        ops.check_features(x_dict[self.node_type])
+        return x_dict[self.node_type]
+
+    def default_weight_decay(self, data: Any) -> float:
+        x = self.features(data.collect("x", allow_empty=True))
+        return self.decays[x.size(0) == x.size(1)]
+
+    def for_many_calls(self, x: Tensor) -> Tensor:
+        """The features in the form that spares each call a check of all their entries."""
+        return sparsified(x) if self.is_ours else x
+
+    @property
+    def is_ours(self) -> bool:
+        """False for a user's subclass, of which nothing is assumed."""
+        return type(self).__module__.startswith(f"{__package__}.")
+
+    def encode(self, x_dict: Mapping[str, Tensor], paths: ops.Metapaths) -> Any:
+        """The part that does not depend on the edges; ``paths`` tells only how many nodes exist."""
+        raise NotImplementedError
+
+    def decode(
+        self, h: Any, paths: ops.Metapaths, shares: Tensor | None = None
+    ) -> tuple[Tensor, Any]:
+        """The logits of ``paths``' receivers, and the metapaths' shares, unless those are given."""
+        raise NotImplementedError
+
+    def training_step(self, data: Any, optimizer: torch.optim.Optimizer) -> Tensor:
+        """Computes the training nodes' rows alone, and takes the semantic attention over those."""
+        task = NodeTask(self, data, self.node_type)
+        (nodes, labels), paths = task.labelled("train_mask"), self.read(*task.args, **task.kwargs)
+        optimizer.zero_grad()
+        loss = self.loss(
+            self.encode(task.args[0], paths), ops.Metapaths(paths.relations, nodes), labels
+        )
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    def loss(self, h: Any, paths: ops.Metapaths, labels: Tensor) -> Tensor:
+        return torch.nn.functional.cross_entropy(self.decode(h, paths)[0], labels)
+
+    def reset_parameters(self) -> None:
+        for module in self.modules():
+            if module is not self and hasattr(module, "reset_parameters"):
+                module.reset_parameters()  # type: ignore[operator]
+
+
+class FeaturesOnly(MetapathClassifier):
+    """``mlp``, on the labelled type's features."""
+
+    default_lr, decays = 0.01, (5e-4, 5e-4)
+
+    def __init__(self, *widths: int, metapaths: Paths, **options: Any) -> None:
+        super().__init__(metapaths)
+        self.mlp = MLP(*widths, **options)
+
+    def encode(self, x_dict: Mapping[str, Tensor], paths: ops.Metapaths) -> Tensor:
+        return self.mlp.encode(self.features(x_dict))
+
+    def decode(
+        self, h: Tensor, paths: ops.Metapaths, shares: Tensor | None = None
+    ) -> tuple[Tensor, None]:
+        return paths.own(h), None

@@ -1,0 +1,63 @@
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from .. import ops
+from ..graph import CSRGraph, check_count, group_messages
+
+
+class Purifier(torch.nn.Module):
+    r"""RoHe's mask (Zhang et al., AAAI 2022, Eq. 6 and 7), for any attention layer.
+
+    Each target keeps the ``top_t`` neighbours with the largest :math:`P_{vu} \sum_\text{heads}
+    e_{vu}`. It has no weights. :func:`metapath_prior` gives :math:`P`.
+
+    Args:
+        top_t: How many neighbours to keep; a tie goes to the one listed first.
+    """
+
+    def __init__(self, top_t: int = 5) -> None:
+        super().__init__()
+        check_count("top_t", top_t)
+        self.top_t = top_t
+
+    def forward(self, score: Tensor, index: Tensor, prior: Tensor | None = None) -> Tensor:
+        """The scores, with −∞ for each neighbour that is not kept. Take the softmax of these.
+
+        Args:
+            score: ``[edges]`` or ``[edges, heads]``.
+            index: Each edge's target, as in PyG's ``message``.
+            prior: ``[edges]``; without it, the score alone decides. An edge of prior 0 is kept
+                only for want of others.
+        """
+        shapes = [list(t.shape) for t in (score, index, index if prior is None else prior)]
+        if index.dim() != 1 or not shapes[0][:1] == shapes[1] == shapes[2]:
+            raise ValueError(f"Expected a score, a target and a prior for each edge, got {shapes}")
+        confidence = score.detach().unsqueeze(-1).flatten(1).sum(1)
+        if prior is not None:
+            confidence = (confidence * prior.detach()).masked_fill(prior == 0, -torch.inf)
+        rows = group_messages(index, int(index.max()) + 1 if len(index) else 0, score.dtype)
+        confidence = confidence.to(rows.weight.dtype).index_select(0, rows.col)
+        kept = rows.col[ops.top_positions(confidence, rows.indptr, self.top_t)]
+        return torch.full_like(score, -torch.inf).index_copy(0, kept, score.index_select(0, kept))
+
+    def attend(
+        self, source: Tensor, target: Tensor, relations: Sequence[CSRGraph], dropout: float = 0.0
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The mask, the softmax and the sum for dot-product scores, without listing the pairs.
+        See :func:`robustgnn.ops.purified_attention`."""
+        return ops.purified_attention(source, target, relations, self.top_t, dropout)
+
+    def extra_repr(self) -> str:
+        return str(self.top_t)
+
+
+def purifiers(top_t: int | Sequence[int], count: int) -> torch.nn.ModuleList:
+    """One for each of ``count`` metapaths."""
+    listed = list(top_t) if isinstance(top_t, Sequence) else [top_t] * count
+    if len(listed) != count:
+        raise ValueError(f"Expected one 'top_t' for each of {count} metapaths, got {top_t}")
+    return torch.nn.ModuleList(map(Purifier, listed))

@@ -1,0 +1,174 @@
+"""GAT's attention, with eight heads side by side in a vector. Nothing is stored for an edge.
+
+Features are packed as ``[nodes, groups of 8 heads, 1 + channels, 8]``, with the score first.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..scatter.additive_attention import MAX_EXPONENT, SLOPE
+from ._lanes import WIDTH, exp, fma, load, store, sum_rows, where, zeros
+from ._launch import Array, accumulate, array, empty, helper, in_parallel, kernel, padded, unpadded
+
+
+@helper
+def _leaky(score: object) -> object:
+    return where(score > 0, score, score * SLOPE)  # type: ignore[operator]
+
+
+@helper
+def _raised(score: object, top: object) -> object:
+    gap = _leaky(score) - top
+    return exp(where(gap > MAX_EXPONENT, MAX_EXPONENT, gap))
+
+
+@kernel
+def _forward(
+    start: int,
+    stop: int,
+    x: Array,
+    own: Array,
+    weight: Array,
+    keep: Array,
+    indptr: Array,
+    col: Array,
+    out: Array,
+    scales: Array,
+) -> None:
+    """In place of a score, ``out`` gets the row's highest."""
+    groups, size = x.shape[1], x.shape[2] * 8
+    for v in range(start, stop):
+        for g in range(groups):
+            mine, top = (v * groups + g) * 8, zeros(x, 1) - np.inf
+            for e in range(indptr[v], indptr[v + 1]):
+                if weight[e] > 0:
+                    sent = load(x, (col[e] * groups + g) * size, 1)
+                    top = where(sent > top, sent, top)
+            base = load(own, mine, 1)
+            top = _leaky(top + base)
+            store(out, (v * groups + g) * size, top)
+            for c in range(8, size, 64):
+                total, wide = zeros(x, 1), zeros(x, 8)
+                for e in range(indptr[v], indptr[v + 1]):
+                    other = (col[e] * groups + g) * size
+                    share = _raised(load(x, other, 1) + base, top) * weight[e]
+                    total = total + share
+                    if len(keep):
+                        share = share * load(keep, (e * groups + g) * 8, 1)
+                    wide = fma(share, load(x, other + c, 8), wide)
+                scale = where(total == 0, 0, 1 / total)
+                store(scales, mine, scale)
+                store(out, (v * groups + g) * size + c, wide * scale)
+
+
+@kernel
+def _backward(
+    start: int,
+    stop: int,
+    grad: Array,
+    out: Array,
+    scales: Array,
+    x: Array,
+    own: Array,
+    weight: Array,
+    keep: Array,
+    indptr: Array,
+    col: Array,
+    grad_x: Array,
+    grad_own: Array,
+    grad_weight: Array,
+) -> None:
+    groups, size, lanes = x.shape[1], x.shape[2] * 8, np.empty(8, x.dtype)
+    for v in range(start, stop):
+        for g in range(groups):
+            mine, row = (v * groups + g) * 8, (v * groups + g) * size
+            base, top, scale = load(own, mine, 1), load(out, row, 1), load(scales, mine, 1)
+            mean, summed = zeros(x, 1), zeros(x, 1)
+            for c in range(8, size, 64):
+                mean = fma(load(grad, row + c, 8), load(out, row + c, 8), mean)
+            for e in range(indptr[v], indptr[v + 1]):
+                other = (col[e] * groups + g) * size
+                score, dot = load(x, other, 1) + base, zeros(x, 1)
+                kept = load(keep, (e * groups + g) * 8, 1) if len(keep) else zeros(x, 1) + 1
+                share = _raised(score, top) * scale
+                given = share * kept * weight[e]
+                for c in range(8, size, 64):
+                    wide = load(grad, row + c, 8)
+                    dot = dot + sum_rows(wide * load(x, other + c, 8))
+                    store(grad_x, other + c, fma(given, wide, load(grad_x, other + c, 8)))
+                pull = share * (kept * dot - mean)
+                if len(grad_weight):
+                    store(lanes, 0, pull)
+                    grad_weight[e] += lanes.sum()
+                pull = where(score > 0, pull, pull * SLOPE) * weight[e]
+                store(grad_x, other, load(grad_x, other, 1) + pull)
+                summed = summed + pull
+            store(grad_own, mine, summed)
+
+
+def packed_shape(x: Tensor, nodes: int) -> tuple[int, int, int, int]:
+    return nodes, -(-x.size(1) // WIDTH), 1 + max(-(-x.size(2) // WIDTH), 1) * WIDTH, WIDTH
+
+
+def _packed(x: Tensor, score: Tensor | None = None) -> Array:
+    values = array(x).swapaxes(1, 2)
+    out = np.zeros(packed_shape(x, len(x)), values.dtype)
+    for g in range(out.shape[1]):
+        heads, count = slice(g * WIDTH, (g + 1) * WIDTH), min(x.size(1) - g * WIDTH, WIDTH)
+        out[:, g, 1 : 1 + x.size(2), :count] = values[..., heads]
+        if score is not None:
+            out[:, g, 0, :count] = array(score)[:, heads]
+    return out
+
+
+def _unpacked(values: Array, first: int, channels: int, heads: int) -> Tensor:
+    parts = [
+        torch.from_numpy(values)[:, g, first : first + channels, : heads - g * WIDTH].mT
+        for g in range(values.shape[1])
+    ]
+    return torch.cat(parts, 1).contiguous()
+
+
+def forward(
+    x: Tensor, sent: Tensor, own: Tensor, weight: Tensor, keep: Tensor, indptr: Tensor, col: Tensor
+) -> list[Tensor]:
+    ptr, values, bases = array(indptr), _packed(x, sent), padded(own)
+    out, scales = empty(packed_shape(x, len(own)), values.dtype), empty(bases.shape, values.dtype)
+    args = values, bases, array(weight), padded(keep), ptr, array(col), out, scales
+    in_parallel(lambda a, b: _forward(a, b, *args), ptr, 32 * values.shape[1] * values.shape[2])
+    return [_unpacked(out, 1, x.size(2), x.size(1)), *map(torch.from_numpy, (out, scales))]
+
+
+def backward(
+    grad: Tensor,
+    saved: list[Tensor],
+    needs: list[bool],
+    x: Tensor,
+    sent: Tensor,
+    own: Tensor,
+    weight: Tensor,
+    keep: Tensor,
+    indptr: Tensor,
+    col: Tensor,
+) -> list[Tensor]:
+    ptr, ids, values, bases = array(indptr), array(col), _packed(x, sent), padded(own)
+    args = _packed(grad), *map(array, saved), values, bases, array(weight), padded(keep), ptr, ids
+    grad_own = empty(bases.shape, bases.dtype)
+    grad_weight = np.zeros(len(weight) if needs[3] else 0, bases.dtype)
+
+    def task(start: int, stop: int, into: Array) -> None:
+        _backward(start, stop, *args, into, grad_own, grad_weight)
+
+    found, heads = (
+        accumulate(task, values, ids, ptr, 64 * values.shape[1] * values.shape[2]),
+        x.size(1),
+    )
+    return [
+        _unpacked(found, 1, x.size(2), heads),
+        _unpacked(found, 0, 1, heads).squeeze(2),
+        unpadded(grad_own, own),
+        torch.from_numpy(grad_weight),
+    ]

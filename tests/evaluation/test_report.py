@@ -13,7 +13,9 @@ STORED = Path(__file__).parents[1] / "stored" / "audit-1.json"
 
 def test_a_file_of_version_1_opens_whole(tmp_path):
     report = Report.load(STORED)
-    assert report.to_json(tmp_path / "again.json") == STORED.read_text(encoding="utf-8").replace('"version": 1', '"version": 2')
+    assert report.to_json(tmp_path / "again.json") == STORED.read_text(encoding="utf-8").replace(
+        '"version": 1', '"version": 2'
+    )
     assert Report.load(tmp_path / "again.json") == report and len(report.cells) == 16
 
 

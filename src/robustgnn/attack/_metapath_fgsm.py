@@ -11,7 +11,6 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from .._files import fingerprint
-from .._random import seeded
 from ..graph import (
     EdgeType,
     Relation,
@@ -111,12 +110,18 @@ class MetapathFGSM(Attack):
         model, steps = _surrogates.get(store.y, [], key, trained)
         surrogate: Any = setting.stack.enter_context(frozen(model, data, graph))
 
+        votes = neighbours_vote(surrogate.graph, metapaths, surrogate(graph.edge_index), True)
+
         def attack(target: Target, budget: int) -> Tensor:
             judge = target.judge(surrogate.rows)
 
             def propose(ids: Tensor, size: int) -> list[Tensor]:
                 if (key := (target.node, size, *ids.tolist())) not in steps:
-                    ranked = target.steepest(surrogate.rows, ids, size * self.tries)
+                    # Attention has no gradient in a row that is empty.
+                    each = (
+                        target.steepest(r, ids, size * self.tries) for r in (surrogate.rows, votes)
+                    )
+                    ranked: list[Tensor] = next(filter(None, each), [])
                     groups = grouped([*ranked, target.edges], ids, size, self.tries)
                     steps[key] = groups and [
                         groups[int(judge([torch.cat([ids, g]) for g in groups]).argmin())]
@@ -195,9 +200,8 @@ class _Adaptive:
             searches["gradient-free"] = lambda: search(real, None, _FULL_TRIES, none)
         searches["transferred"] = lambda: self.transfer()(target, budget)
         for name, run in searches.items():
-            with seeded(0, none.device):
-                ids = run()
-                found[name] = float(real([ids])), ids
+            ids = run()
+            found[name] = float(real([ids])), ids
             if found[name][0] < self.enough:
                 break
         winner = min(found, key=lambda name: found[name][0])

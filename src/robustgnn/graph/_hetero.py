@@ -42,7 +42,7 @@ def relations_of(data: HeteroData) -> dict[EdgeType, CSRGraph]:
     counts = {
         name: store.num_nodes
         for name, store in data.node_items()
-        if "x" in store or "num_nodes" in store or "y" in store
+        if "x" in store or "num_nodes" in store
     }
     counts |= {name: len(store.y) for name, store in data.node_items() if "y" in store}
     weights = data.collect("edge_weight", allow_empty=True)

@@ -52,7 +52,7 @@ def store_edges(old: Any, new: Any, edges: Tensor, shape: tuple[int, int]) -> No
     _drop_edges(old, new)
     stored = old.get("adj_t")
     if "edge_index" in old:
-        new.edge_index = edges.to(old.edge_index.dtype, copy=True)
+        new.edge_index = edges.to(old.edge_index.dtype, copy=True).contiguous()
     if isinstance(stored, SparseTensor):
         new.adj_t = SparseTensor.from_edge_index(edges.flip(0), None, shape[::-1])
     elif stored is not None:

@@ -7,6 +7,7 @@ from functools import reduce
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from .._files import fingerprint
 from ..graph import (
@@ -139,7 +140,7 @@ class Metapaths:
 
     def _step(self, key: EdgeType, at: Tensor, draw: Tensor) -> tuple[Tensor, Tensor]:
         graph = self.relations[key].without_zeros()
-        degree = graph.indptr.diff()[at]
+        degree = pad(graph.indptr.diff(), (0, 1))[at]  # a dead end is at 0, even of no nodes
         return ranked(graph, at, (draw * degree).long()), degree
 
 

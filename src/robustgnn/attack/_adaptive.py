@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 from torch import Tensor
 from torch_geometric.data import Data
@@ -62,6 +62,13 @@ class AdaptiveAttack(Attack):
     def prepare(self, setting: Setting) -> Finder:
         model, transfers = setting.frozen, {}
 
+        @cache
+        def settled() -> Tensor:
+            """The nodes that have no gradient because they ignore the graph."""
+            if model.is_ours and hasattr(model.model, "settled"):
+                return model.model.settled(model.x)  # type: ignore[operator]
+            return setting.graph.degree < 0
+
         def find(goal: Goal) -> Found:
             nodes, labels = goal.nodes(setting.data, self.mask)
             weighted = partial(with_injected_weights, model)
@@ -74,7 +81,7 @@ class AdaptiveAttack(Attack):
             try:
                 (self._one_node if targeted else self._all_nodes)(contest, goal)
             except NoGradient:
-                contest.notes = [_NO_GRADIENT]
+                contest.notes = [] if targeted and settled()[nodes] else [_NO_GRADIENT]
             return contest.result()
 
         return find

@@ -155,7 +155,8 @@ class _Adaptive:
         self.rows: Rows | None = model.rows if self.exact else next(iter(through), None)
 
     def __call__(self, target: Target, budget: int) -> Found:
-        none, found = target.label[:0], {}
+        none = target.label[:0]
+        found: dict[str, tuple[float, Tensor]] = {}
 
         def real(trials: list[Tensor]) -> Tensor:
             return target.margins(
@@ -187,7 +188,7 @@ class _Adaptive:
             return search(target.judge(self.rows), self.rows, self.tries, start)
 
         def isolating() -> Tensor:
-            """Cutting a node off may do nothing until its last edge goes, which no step foresees."""
+            """Removals may do nothing until the last edge goes, which no single step foresees."""
             added = (
                 ids[~target.graph.has(ids)] for ids in (next(iter(found.values()))[1], *voted())
             )

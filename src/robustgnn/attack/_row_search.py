@@ -121,7 +121,7 @@ def grouped(ranked: Sequence[Tensor], ids: Tensor, size: int, most: int) -> list
 def greedy(
     judge: Judge, propose: Propose, start: Tensor, budget: int, enough: float
 ) -> tuple[float, Tensor]:
-    """Grows the flips in a few steps, each by the worst group, until the margin is under ``enough``.
+    """Adds the worst group of flips, a few times or until the margin is under ``enough``.
     Returns the lowest margin met, and its flips."""
     ids = start
     best = float(judge([ids])), ids

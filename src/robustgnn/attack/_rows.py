@@ -40,8 +40,8 @@ def purifying_layers(model: Any, node_type: str) -> list[PurifyMetapathAttention
 
 
 class ThroughLayer:
-    """A user's model as a linear function of the target's row in a :class:`PurifyMetapathAttention`.
-    That is exact if a linear layer follows, and else serves to choose what the model itself scores."""
+    """A user's model, as linear in the target's row of a :class:`PurifyMetapathAttention`. That is
+    exact if a linear layer follows, and else only chooses what the model itself then scores."""
 
     def __init__(self, model: FrozenRelationModel, layer: PurifyMetapathAttention) -> None:
         self.graph, self.layer, name = model.graph, layer, model.graph.node_type

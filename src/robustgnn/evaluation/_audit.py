@@ -69,8 +69,8 @@ def audit(
             By default all, but for ``HeteroData`` no poisoning, which would train for each target.
         certify: True, or any of ``p_add``, ``p_del``, ``samples`` and ``alpha``.
         attack: What evasion and poisoning transfer from a GCN: ``"prbcd"``, ``"metattack"`` or
-            ``"nettack"``. By default the strongest that suits the test and the graph. ``HeteroData``
-            has ``"metapath-fgsm"``, from a HAN.
+            ``"nettack"``. By default the strongest that suits the test and the graph.
+            ``HeteroData`` has ``"metapath-fgsm"``, from a HAN.
         targets: Attack and score single nodes: this many random ones, or these ids. Poisoning
             then trains once for each. ``"nettack"`` and ``HeteroData`` imply 60.
         mask: The nodes to score, or to draw the targets from.

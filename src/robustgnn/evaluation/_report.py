@@ -73,9 +73,10 @@ class Report:
         about, seeds = self.about, len(self.about["seeds"])
         spread = f"the mean ± standard deviation of {seeds} seeds" if seeds > 1 else "of one seed"
         relation = about.get("relation")
+        nodes = "nodes to classify" if relation else "nodes"
         within = f" in {tuple(relation)}, the only relation attacked" if relation else ""
         lines = [
-            f"Graph: {about['nodes']:,} nodes{' to classify' * bool(relation)}, {about['edges']:,} edges{within}.",
+            f"Graph: {about['nodes']:,} {nodes}, {about['edges']:,} edges{within}.",
             f"Scored: {about['scored']}. Accuracy is in %, {spread}.",
         ]
         if attacks := about["attacks"]:

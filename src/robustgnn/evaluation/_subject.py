@@ -26,7 +26,8 @@ def check_recipe(recipe: Any, data: Any) -> None:
     known = names(isinstance(data, HeteroData))
     if isinstance(recipe, str) and recipe not in known:
         raise ValueError(
-            f"There is no model {recipe!r} for {type(data).__name__}. The names are: {', '.join(known)}"
+            f"There is no model {recipe!r} for {type(data).__name__}. The names are: "
+            + ", ".join(known)
         )
     if isinstance(recipe, Module) or not (isinstance(recipe, str) or callable(recipe)):
         raise TypeError(
@@ -41,7 +42,8 @@ def build_model(
 ) -> Module:
     """A model by name, from ``recipe()``, or from ``recipe(in_channels, out_channels)``."""
     check_recipe(recipe, data)
-    x, options = node_store(data).x, {}
+    x = node_store(data).x
+    options: dict[str, Any] = {}
     widths = x.size(1), max(int(classes(data).max()) + 1, 2)
     with seeded(seed, x.device):
         if isinstance(recipe, str):

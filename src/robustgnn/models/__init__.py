@@ -7,8 +7,10 @@ from ._frozen import FrozenModel, weights_fingerprint
 from ._frozen_relation import FrozenRelationModel, flipped_paths, in_batches
 from ._metapath import MetapathClassifier
 from ._registry import create, names
+from ._robust import PARTS
 
 __all__ = [
+    "PARTS",
     "FrozenModel",
     "FrozenRelationModel",
     "MetapathClassifier",

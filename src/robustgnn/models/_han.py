@@ -131,7 +131,7 @@ class SimPHAN(HAN):
             return loss
         at = torch.randint(len(near.col), (2048,), device=near.device)
         others = torch.cat([near.col[at], torch.randint_like(at, near.num_sources)])
-        embedded = sum(own.h for own, _ in h)
+        embedded = torch.stack([own.h for own, _ in h]).sum(0)
         guess = self.similarity((embedded[near.row[at].repeat(2)] - embedded[others]).abs())
         return loss + mse_loss(guess[:, 0], torch.cat([near.weight[at], at * 0]).to(guess))
 

@@ -144,7 +144,7 @@ class RobustHAN(MetapathClassifier):
         return loss
 
     def calibrate(self, data: Any) -> None:
-        """Fits the trust and the mix on the validation nodes, with their edges and with forged ones.
+        """Fits the trust and the mix on the validation nodes, with real and with forged edges.
         On training nodes the beliefs would be too sure."""
         task = NodeTask(self, data, self.node_type)
         nodes, labels = task.labelled("val_mask")

@@ -26,7 +26,7 @@ class MetapathClassifier(torch.nn.Module):
 
     default_lr: ClassVar[float] = 0.005
     decays: ClassVar[tuple[float, float]] = 1e-3, 1e-5
-    """Weight decay: as a rule, and with one-hot features, whose small gradients that would drown."""
+    """Weight decay: the usual one, and one for one-hot features, whose gradients are small."""
 
     def __init__(self, metapaths: Paths) -> None:
         super().__init__()

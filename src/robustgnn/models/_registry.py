@@ -18,6 +18,7 @@ from ._magnn import MAGNN
 from ._metapath import FeaturesOnly, MetapathClassifier
 from ._networks import GCN, MLP, GraphSAGE, Propagated
 from ._prognn import ProGNN
+from ._robust import Robust
 
 Factory = Callable[..., NodeClassifier]
 
@@ -54,6 +55,7 @@ def _gcn_jaccard(*widths: int, threshold: float = 0.01, **options: Any) -> NodeC
 
 
 _MODELS: dict[str, Factory] = {
+    "robust": Robust,
     "mlp": MLP,
     "gcn": GCN,
     "gat": GAT,

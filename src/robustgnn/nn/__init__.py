@@ -2,6 +2,8 @@
 
 from ..transforms import GDC, JaccardPrune, LowRankAdj, TwoHop, metapath_prior
 from ._aggr import RobustAggregation, SoftMedianAggr, SoftMedoidAggr
+from ._basis import FeatureBasis
+from ._beliefs import BeliefPropagation
 from ._calling import accepts, weight_argument
 from ._ego_conv import EgoNeighborSeparateConv
 from ._guard import GuardAttention
@@ -19,8 +21,10 @@ from ._trusted import Evidence, PurifiedEvidence
 
 __all__ = [
     "GDC",
+    "BeliefPropagation",
     "EgoNeighborSeparateConv",
     "Evidence",
+    "FeatureBasis",
     "GraphLayer",
     "GraphStep",
     "GuardAttention",

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 
 class Settled(torch.nn.Module):
@@ -12,15 +13,16 @@ class Settled(torch.nn.Module):
 
     Args:
         spare: The accuracy, as a share, that calibration may give up to settle more nodes.
+        most: The largest share of the nodes to settle.
     """
 
     threshold: Tensor
 
-    def __init__(self, spare: float = 0.005) -> None:
+    def __init__(self, spare: float = 0.005, most: float = 1.0) -> None:
         super().__init__()
-        if not 0 <= spare <= 1:
-            raise ValueError(f"Expected 'spare' as a share in [0, 1], got {spare}")
-        self.spare = spare
+        if not (0 <= spare <= 1 and 0 <= most <= 1):
+            raise ValueError(f"Expected shares in [0, 1], got {spare=} and {most=}")
+        self.spare, self.most = spare, most
         self.register_buffer("threshold", torch.tensor(torch.inf))
 
     def reset_parameters(self) -> None:
@@ -35,12 +37,18 @@ class Settled(torch.nn.Module):
         return _gap(own) > self.threshold
 
     @torch.no_grad()
-    def calibrate(self, own: Tensor, joined: Tensor, labels: Tensor) -> None:
-        """Sets the lowest threshold that costs these held-out nodes at most ``spare``."""
+    def calibrate(self, own: Tensor, joined: Tensor, labels: Tensor | None = None) -> None:
+        """Sets the lowest threshold that costs these nodes at most ``spare``: by their held-out
+        labels or, without those, by the probabilities of ``joined``."""
         gaps, order = _gap(own).sort(descending=True)
-        lost = (joined.argmax(1) == labels).long() - (own.argmax(1) == labels).long()
+        truth = joined.softmax(1) if labels is None else one_hot(labels, joined.size(1))
+        lost = (truth.gather(1, joined.argmax(1, True)) - truth.gather(1, own.argmax(1, True)))[
+            :, 0
+        ]
         apart = torch.cat([gaps[:-1] > gaps[1:], gaps[:1] >= 0])  # a threshold cannot split a tie
-        allowed = ((lost[order].cumsum(0) <= self.spare * len(labels)) & apart).nonzero()
+        allowed = ((lost[order].cumsum(0) <= self.spare * len(own)) & apart)[
+            : int(self.most * len(own))
+        ].nonzero()
         count = int(allowed.max()) + 1 if len(allowed) else 0
         self.threshold.fill_(torch.cat([gaps, gaps.new_full((1,), -1)])[count])
 

@@ -17,10 +17,12 @@ from ..graph import (
     prepare,
     sparse_rows,
 )
+from ._backend import choose
 from ._fused import FusedOp
 from ._low_rank import LowRankOperator
 from ._relaxed import relaxing, tangent
 from ._top_k import top_k
+from .scatter.purify import dots
 
 _CSR = "Tensor x, Tensor weight, Tensor indptr, Tensor col"
 
@@ -64,6 +66,17 @@ def weighted_sum(
         return graph.multiply(x, backend)
     csr = graph.to_csr()
     return _weighted_sum(x, csr.weight, csr.indptr, csr.col, backend=backend)
+
+
+def edge_dots(x: Tensor, graph: CSRGraph, targets: Tensor | None = None) -> Tensor:
+    """``x_u · x_v`` for each edge, with no gradient. ``targets`` are the nodes that the graph's
+    rows stand for; by default, all. It is a weighted sum's gradient in the weights."""
+    x = x.detach().to(graph.weight.dtype).contiguous()
+    own, backend = x if targets is None else x[targets], choose("weighted_sum", x.device, None)
+    if backend != "scatter":
+        parts = x, graph.weight.detach(), graph.indptr, graph.col
+        return _weighted_sum.backward_op(own, [], [False, True], *parts, backend)[0]
+    return dots(own, x, graph.row, graph.col)
 
 
 def soft_medoid(

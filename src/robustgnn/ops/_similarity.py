@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..graph import CSRGraph, check_option, compute_dtype, inverse, sparse_rows, totals
 from ..graph.cache import ContentCache
-from ._aggregate import check_features, weighted_sum
+from ._aggregate import check_features, edge_dots, weighted_sum
 
 _CROWDED = 16  # a graph with one pair in this many takes whole products
 _cache = ContentCache(capacity=16)
@@ -106,9 +106,7 @@ def _by_blocks(x: Any, nodes: Tensor, graph: CSRGraph) -> Tensor:
 
 
 def _dense_products(x: Tensor, nodes: Tensor, graph: CSRGraph) -> Tensor:
-    step = max(2**18 // max(x.size(1), 1), 1)
-    parts = zip(nodes[graph.row].split(step), graph.col.split(step), strict=True)
-    return torch.cat([x.index_select(0, a).mul_(x.index_select(0, b)).sum(1) for a, b in parts])
+    return edge_dots(x, graph.to(x.dtype), nodes)
 
 
 def _sparse_products(x: CSRGraph, nodes: Tensor, graph: CSRGraph) -> Tensor:

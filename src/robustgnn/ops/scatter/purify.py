@@ -54,7 +54,7 @@ def _prior(
 
 
 def select(
-    dots: Callable[..., Tensor],
+    products: Callable[..., Tensor],
     top: Callable[..., Tensor],
     source: Tensor,
     target: Tensor,
@@ -66,16 +66,16 @@ def select(
     """``indptr`` and ``col`` of the kept neighbours, given a back end's scoring and top-k."""
     counts, found = [], []
     for rows, prior in _prior(weights, indptrs, cols, len(source)):
-        score = prior.weight * dots(target[rows], source, prior.row, prior.col)
+        score = prior.weight * products(target[rows], source, prior.row, prior.col)
         found.append(prior.col[top(score, prior.indptr, top_t)])
         counts.append(prior.indptr.diff().clamp(max=top_t))
     return pointers(torch.cat(counts)), torch.cat(found)
 
 
-def _dots(a: Tensor, b: Tensor, row: Tensor, col: Tensor) -> Tensor:
+def dots(a: Tensor, b: Tensor, row: Tensor, col: Tensor) -> Tensor:
     size = max(CHUNK // max(a.size(1), 1), 1)
     parts = zip(row.split(size), col.split(size), strict=True)
     return torch.cat([(a[mine] * b[other]).sum(1) for mine, other in parts])
 
 
-forward = partial(select, _dots, top_k.forward)
+forward = partial(select, dots, top_k.forward)

@@ -1,0 +1,70 @@
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from .. import ops
+from ..graph import CSRGraph, GraphLike, check_count, densified
+from ._layer import GraphLayer
+
+
+class BeliefPropagation(GraphLayer):
+    r"""Adds the neighbours' votes to each node's own logits :math:`e`, a few times over.
+
+    .. math::
+        z_v = e_v + \frac{4 a}{(1 + d_v)^\gamma} \sum_u w_{vu} (\mathrm{softmax}(\tau z_u) - \pi)
+
+    A vote is a probability, so no neighbour counts for more than its weight, however large its
+    logits are. :math:`a`, :math:`\gamma` and :math:`\tau` are learned. :math:`a` starts at 0, and
+    turns negative under heterophily. :math:`\pi` is the buffer ``shares``, at first uniform.
+
+    Args:
+        num_classes: The width of the logits.
+        steps: How many times to vote.
+    """
+
+    takes_operators = False
+    shares: Tensor
+
+    def __init__(self, num_classes: int, steps: int = 4) -> None:
+        super().__init__()
+        check_count("steps", steps)
+        self.steps, self.weight = steps, torch.nn.Parameter(torch.empty(3))
+        self.register_buffer("shares", torch.empty(num_classes))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        torch.nn.init.zeros_(self.weight)
+        self.shares.fill_(1 / len(self.shares))
+
+    def forward(
+        self,
+        x: Tensor,
+        edge_index: GraphLike,
+        edge_weight: Tensor | None = None,
+        known: Tensor | None = None,
+    ) -> Tensor:
+        """``x`` holds the logits. A node with a one-hot row in ``known`` always votes that."""
+        graph = self.read(x, edge_index, edge_weight)[2].to_csr().without_self_loops()
+        if x.size(1) != len(self.shares):
+            raise ValueError(f"Expected logits for {len(self.shares)} classes, got {x.size(1)}")
+        x = densified(x)
+        return self.over_graph(x, graph, torch.zeros_like(x) if known is None else known)
+
+    def over_graph(self, x: Tensor, graph: CSRGraph, known: Tensor) -> Tensor:
+        """On a prepared graph without self-loops."""
+        strength, damping, sharpness = self.weight
+        scale = (
+            (4 * strength * (1 + graph.degree()).pow(-damping.sigmoid())).unsqueeze(1).to(x.dtype)
+        )
+        free, fixed, z = 1 - known.sum(1, keepdim=True), known - self.shares, x
+        for _ in range(self.steps):
+            # Over the first dimension, a softmax of few classes is several times as fast.
+            votes = fixed.addcmul(
+                (z.t() * (0.7 * sharpness.clamp(max=5).exp())).softmax(0).t(), free
+            )
+            z = x.addcmul(ops.weighted_sum(votes, graph).to(x.dtype), scale)
+        return z
+
+    def __repr__(self) -> str:
+        return f"BeliefPropagation({len(self.shares)}, steps={self.steps})"

@@ -8,6 +8,7 @@ from robustgnn.certify import Certificate
 from robustgnn.cli import main
 from robustgnn.datasets import read_npz
 from robustgnn.evaluation import Report
+from tests.hetero import IN, WRITES, authors
 from tests.victims import dense, small
 
 
@@ -76,3 +77,21 @@ def test_info_and_help(capsys):
     assert [run(line) for line in ("info", "audit -h", "attack -h", "certify -h")] == [0] * 4
     out = capsys.readouterr().out
     assert torch.__version__.split("+")[0] in out and "numba back end" in out and "5%" in out
+
+
+def test_the_commands_take_a_heterogeneous_graph(monkeypatch, capsys):
+    monkeypatch.setattr("robustgnn.datasets.load", lambda _: authors())
+    assert run("audit dblp --models han --seeds 1 --targets 3 --budgets 1 --epochs 5") == 0
+    assert "from a HAN" in capsys.readouterr().out
+    assert run("attack dblp --model gtn --relation writes --targets 60 --budget 2 --out flips") == 0
+    assert Perturbation.load("flips/60.npz").relation == WRITES
+    assert (
+        run("certify dblp --model gtn --relation in --samples 20 --train-with-noise --out c") == 0
+    )
+    assert Certificate.load("c").relation == IN
+    for line in (
+        "attack dblp",
+        "attack dblp --attack nettack --targets 1",
+        "certify g.npz --relation in",
+    ):
+        assert run(line) == 2

@@ -47,5 +47,5 @@ def test_the_docs_run_and_their_links_lead_somewhere(page, request, tmp_path, mo
 def test_the_reproduction_page_shows_the_stored_results(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "reproduction")
     page = runpy.run_path(str(ROOT / "reproduction" / "page.py"))
-    text = page["PAGE"].read_text(encoding="utf-8")
+    text = "".join(path.read_text(encoding="utf-8") for path in page["PAGES"])
     assert page["rewritten"](text) == text and all(t in text for t in page["tables"]().values())

@@ -149,7 +149,7 @@ def test_magnns_samples_approach_attention_over_all_instances(data):
         score = model.scores[0](h["author"][v])[:8] + model.scores[0](instances)[:, 8:]
         share = torch.nn.functional.leaky_relu(score, 0.2).softmax(0).unsqueeze(2)
         assert_close(
-            found[v], (share * instances.view(-1, 8, 8)).sum(0).flatten(), atol=0.02, rtol=0
+            found[v] / 3, (share * instances.view(-1, 8, 8)).sum(0).flatten(), atol=0.02, rtol=0
         )
 
 

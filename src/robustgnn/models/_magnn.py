@@ -28,6 +28,7 @@ class MAGNN(SemanticNetwork):
         top_t: If given, a :class:`Purifier` keeps this many, with a walk's chance as its prior.
     """
 
+    decays = 1e-4, 1e-5
     draws: Tensor
 
     def __init__(
@@ -51,7 +52,10 @@ class MAGNN(SemanticNetwork):
         self.register_buffer("draws", _stratified(instances, max(map(len, self.metapaths))))
 
     def encode(self, x_dict: Mapping[str, Tensor], paths: ops.Metapaths) -> list[Any]:
-        own = self.first[0](dropped(sparsified(self.features(x_dict)), self.dropout))
+        x = sparsified(self.features(x_dict))
+        own = self.first[0](dropped(x, self.dropout))
+        # Embeddings that learn faster than the features do would memorise the training nodes.
+        pace = 0.25 * ((x * x).sum() / max(len(x), 1)).sqrt().detach()
         h = {self.node_type: own}
         counts = {key[0]: graph.num_sources for key, graph in paths.relations.items()}
         for name, linear in self.others.items():
@@ -60,7 +64,7 @@ class MAGNN(SemanticNetwork):
                 continue
             if linear.in_channels < 0:
                 linear(own.new_zeros(0, counts[name]))  # a weight for each node
-            h[name] = pad(linear.weight.t(), (0, 0, 0, counts[name] - linear.weight.size(1)))
+            h[name] = pad(linear.weight.t() * pace, (0, 0, 0, counts[name] - linear.weight.size(1)))
         return [(h, {t: score(part) for t, part in h.items()}) for score in self.scores]
 
     def branch(self, i: int, h: Any, paths: ops.Metapaths) -> Tensor:
@@ -85,10 +89,10 @@ class MAGNN(SemanticNetwork):
             score = score.masked_fill(mask.view_as(score).isinf(), -torch.inf)
         dead = (chance == 0).unsqueeze(2)
         attention = score.masked_fill(dead, -1e4).softmax(1) * ~dead
-        return self._summed(attention, steps, h, paths) / (len(path) + 1)
+        return self._summed(attention, steps, h, paths)
 
     def _summed(self, attention: Tensor, steps: list[Any], h: Any, paths: ops.Metapaths) -> Tensor:
-        """Each head's slice of the instances' nodes, under its attention."""
+        """Each head's slice of the instances' nodes, summed under its attention."""
         rows, walks, heads = attention.shape
         weight, shift = attention.mT.flatten(), torch.arange(heads, device=attention.device)
         row = torch.arange(rows * heads + 1, device=attention.device)

@@ -9,6 +9,7 @@ ORDER = [
         "_files",
         "_progress",
         "_random",
+        "_ranks",
         "graph",
         "ops",
         "transforms",

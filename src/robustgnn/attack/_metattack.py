@@ -59,8 +59,12 @@ class Metattack(Attack):
                 "Use PRBCD"
             )
 
+    def read(self, data: Any) -> SimpleGraph:
+        if isinstance(data, Data):
+            self.check_size(data)  # first, since reading a large graph takes seconds
+        return super().read(data)
+
     def prepare(self, setting: Setting) -> Finder:
-        self.check_size(setting.data)
         clean = setting.graph
         surrogate = Surrogate(setting.data, clean)
         nodes, labels = surrogate.train, surrogate.labels

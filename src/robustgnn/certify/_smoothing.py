@@ -11,6 +11,7 @@ from torch_geometric.data import Data, HeteroData
 from .._files import FilePath, fingerprint
 from .._progress import bar
 from .._random import seeded
+from .._ranks import Ranks
 from ..graph import Relation, RelationName, check_count, features, node_store, simple_graph
 from ..models import frozen, weights_fingerprint
 from ..training import ESTIMATION, SELECTION, EdgeNoise, classes, labelled
@@ -36,6 +37,7 @@ def randomized_smoothing(
     max_radius: int = 100,
     batch_size: int | None = None,
     checkpoint: FilePath | None = None,
+    distributed: bool = False,
     progress: bool | None = None,
 ) -> Certificate:
     """Certifies the majority vote of a model over noisy graphs (Bojchevski et al., ICML 2020).
@@ -59,10 +61,13 @@ def randomized_smoothing(
         max_radius: No larger ``r_add`` or ``r_del`` is tried.
         batch_size: How many samples a library model takes at once, if it can.
         checkpoint: A file that gets the votes every ten seconds. The same call resumes from it.
+        distributed: Share the samples among the ranks of ``torch.distributed``. All make the same
+            call, and get the result that one process would. Rank 0 keeps the checkpoint.
         progress: Show a bar; by default, on a terminal.
     """
     check_settings(p_add, p_del, alpha, max_radius)
     check_count("samples", samples)
+    ranks = Ranks(distributed)
     if selection_samples is None:
         selection_samples = min(max(samples // 10, 10), 1000)
     check_count("selection_samples", selection_samples)
@@ -75,13 +80,13 @@ def randomized_smoothing(
     with torch.no_grad(), seeded(seed, graph.edges.device), frozen(model, data, graph) as call:
         clean, voter = call(graph.edge_index).double(), Voter(call, noise, batch_size)
         run = graph.fingerprint, noise.p_add, noise.p_del, noise.seed, counts
-        key = (
-            ""
-            if checkpoint is None
-            else fingerprint(weights_fingerprint(model), *features(data), *run)
-        )
-        empty = Tally(key, clean, clean.new_zeros(2, *clean.shape, dtype=torch.long))
-        votes = _count(voter, empty.resumed(checkpoint), counts, checkpoint, progress).cpu()
+        keyed = checkpoint is not None or distributed
+        key = fingerprint(weights_fingerprint(model), *features(data), *run) if keyed else ""
+        ranks.check_same(key, "weights, data and settings")
+        path = None if ranks.rank else checkpoint
+        tally = Tally(key, clean, clean.new_zeros(2, *clean.shape, dtype=torch.long)).resumed(path)
+        tally.votes.copy_(ranks.summed(tally.votes))
+        votes = _count(voter, ranks, tally, counts, path, False if ranks.rank else progress).cpu()
         ignores_graph = _ignores_graph(voter, clean)
     settings = noise.p_add, noise.p_del, float(alpha), int(max_radius), graph.directed
     selected = votes[SELECTION].argmax(1)
@@ -101,13 +106,18 @@ def randomized_smoothing(
 
 
 def _count(
-    voter: Voter, tally: Tally, counts: dict[int, int], path: FilePath | None, progress: bool | None
+    voter: Voter,
+    ranks: Ranks,
+    tally: Tally,
+    counts: dict[int, int],
+    path: FilePath | None,
+    progress: bool | None,
 ) -> Tensor:
     total, done, saved = sum(counts.values()), sum(map(tally.done, counts)), time.monotonic()
     with bar(None, "Smoothing", progress, total=total, initial=done) as shown:
         try:
             for stream, count in counts.items():
-                for size, votes in voter.votes(stream, tally.done(stream), count):
+                for size, votes in voter.shared_votes(ranks, stream, tally.done(stream), count):
                     tally.votes[stream].add_(votes)
                     shown.update(size)
                     if time.monotonic() - saved >= CHECKPOINT_SECONDS:

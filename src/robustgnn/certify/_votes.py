@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from .._files import FilePath, load_archive, save_archive
 from .._random import derived_seed, seeded
+from .._ranks import Ranks
 from ..graph import compute_dtype
 from ..models import FrozenModel
 from ..training import EdgeNoise
@@ -41,6 +43,20 @@ class Voter:
         size = self.batch_size
         batches = (range(first, min(first + size, stop)) for first in range(start, stop, size))
         return in_threads(partial(self._votes, stream), batches, self._workers)
+
+    def shared_votes(
+        self, ranks: Ranks, stream: int, start: int, stop: int
+    ) -> Iterator[tuple[int, Tensor]]:
+        """The same, in rounds that the ranks divide. A round grows until it takes a second."""
+        if ranks.count == 1:
+            yield from self.votes(stream, start, stop)
+            return
+        size, none = ranks.count, self._votes(stream, range(1))[1] * 0
+        while start < stop:
+            end, began = min(start + size, stop), time.monotonic()
+            own = sum((votes for _, votes in self.votes(stream, *ranks.part(start, end))), none)
+            yield end - start, ranks.summed(own)
+            start, size = end, size * (1 + (max(ranks.gathered(time.monotonic() - began)) < 1))
 
     def _votes(self, stream: int, indices: range) -> tuple[int, Tensor]:
         logits = self._logits(stream, indices).unflatten(0, (len(indices), -1))

@@ -19,6 +19,7 @@ from torch_geometric.data import Data, HeteroData
 from .. import attack as attacks
 from .. import datasets, evaluation, ops
 from .._files import check_writable
+from .._ranks import Ranks
 from ..certify import check_settings, randomized_smoothing
 from ..graph import simple_graph
 from ..training import fit, labelled
@@ -51,8 +52,11 @@ def audit(args: Namespace) -> None:
         targets=args.targets,
         fit_options={"epochs": args.epochs} if args.epochs is not None else None,
         cache=args.out and args.out / "cache",
+        distributed=args.distributed,
         progress=args.progress,
     )
+    if Ranks(args.distributed).rank:
+        return
     if args.out:
         for kind in ("json", "csv", "html"):
             getattr(report, f"to_{kind}")(args.out / f"report.{kind}")
@@ -64,6 +68,8 @@ def audit(args: Namespace) -> None:
 
 
 def attack(args: Namespace) -> None:
+    if args.distributed:
+        raise ValueError("One attack is not shared among ranks. Run it without torchrun")
     data, budget = _data(args), args.budget
     if budget is None:
         budget = "degree" if args.targets else 0.05
@@ -103,9 +109,15 @@ def certify(args: Namespace) -> None:
         {key: noise[key] for key in ("p_add", "p_del", "relation")} if args.train_with_noise else {}
     )
     model = _model(args, data, **options)
-    cert = randomized_smoothing(
-        model, data, **noise, seed=args.seed, checkpoint=args.checkpoint, progress=args.progress
-    )
+    ranks = Ranks(args.distributed)
+    if ranks.count > 1:  # training need not repeat exactly on another device
+        model.load_state_dict(
+            ranks.gathered({k: v.cpu() for k, v in model.state_dict().items()})[0]
+        )
+    rest = {name: getattr(args, name) for name in ("seed", "checkpoint", "distributed", "progress")}
+    cert = randomized_smoothing(model, data, **noise, **rest)
+    if ranks.rank:
+        return
     if args.out:
         cert.save(args.out)
     print(cert)
@@ -143,6 +155,8 @@ def _data(args: Namespace) -> Data:
     else:
         raise FileNotFoundError(f"{args.data!r} is no file, nor one of {', '.join(known)}")
     simple_graph(data, args.relation)
+    if args.distributed and args.device == "cuda":
+        args.device = f"cuda:{os.environ['LOCAL_RANK']}"
     try:
         return data.to(torch.empty(0, device=args.device).device)
     except (RuntimeError, AssertionError) as error:

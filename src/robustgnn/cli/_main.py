@@ -5,9 +5,13 @@ from __future__ import annotations
 import argparse
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, NoReturn
+
+import torch.distributed as dist
 
 from .. import __version__, models
 from ..evaluation import ATTACKS, TESTS
@@ -108,13 +112,27 @@ def _say(kind: str, message: object) -> None:
     print(f"robustgnn: {kind}: {' '.join(str(message).split())}", file=sys.stderr)
 
 
+@contextmanager
+def _ranks_of_torchrun() -> Iterator[bool]:
+    """Whether torchrun started this process; if so, it joins the others."""
+    if not (dist.is_available() and dist.is_torchelastic_launched()):
+        yield False
+        return
+    dist.init_process_group("gloo", timeout=timedelta(days=30))  # one rank's cells may take long
+    try:
+        yield True
+    finally:
+        dist.destroy_process_group()
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(arguments)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: _say("warning", message)
         warnings.filterwarnings("ignore", "Sparse (CSR|invariant)")
         try:
-            args.run(args)
+            with _ranks_of_torchrun() as args.distributed:
+                args.run(args)
         except KeyboardInterrupt:
             _say("stopped", "interrupted")
             return 130

@@ -5,8 +5,6 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import shutil
-import tempfile
 import urllib.request
 from functools import cache
 from http.client import HTTPException
@@ -14,6 +12,8 @@ from importlib.resources import files
 from pathlib import Path
 
 from tqdm import tqdm
+
+from .._files import atomic
 
 HOST = "https://raw.githubusercontent.com"
 _HETEROBUST = "GemsLab/HeteRobust/93f99e0ac8e9af437fbfbb9a492732dcff159d74"
@@ -42,14 +42,14 @@ def fetch(name: str, root: Root) -> Path:
     """The verified file ``<data set>/<file>``. Only the user's cache is ever written to."""
     root = root or os.environ.get("ROBUSTGNN_DATA")
     if root and (path := Path(root).expanduser() / name).exists():
-        if not _is_intact(path, name):
+        if not _is_intact(path.read_bytes(), name):
             raise ValueError(
                 f"{path} is not the published file: its SHA-256 checksum differs. Replace it from "
                 f"{url(name)}, or read your own graph with datasets.read_npz"
             )
         return path
     path = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "robustgnn" / name
-    if not (path.exists() and _is_intact(path, name)):
+    if not (path.exists() and _is_intact(path.read_bytes(), name)):
         try:
             _download(name, path)
         except (OSError, HTTPException) as error:
@@ -60,20 +60,18 @@ def fetch(name: str, root: Root) -> Path:
     return path
 
 
-def _is_intact(path: Path, name: str) -> bool:
-    return hashlib.sha256(path.read_bytes()).hexdigest() == checksums()[name]
+def _is_intact(content: bytes, name: str) -> bool:
+    return hashlib.sha256(content).hexdigest() == checksums()[name]
 
 
 def _download(name: str, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        partial = Path(folder) / path.name
-        with (
-            urllib.request.urlopen(url(name), timeout=60) as response,
-            tqdm.wrapattr(response, "read", total=response.length, desc=name) as source,
-            partial.open("wb") as target,
-        ):
-            shutil.copyfileobj(source, target)
-        if not _is_intact(partial, name):
-            raise OSError("what arrived has the wrong SHA-256 checksum")
-        partial.replace(path)
+    with (
+        urllib.request.urlopen(url(name), timeout=60) as response,
+        tqdm.wrapattr(response, "read", total=response.length, desc=name) as source,
+    ):
+        content = b"".join(iter(lambda: source.read(2**16), b""))
+    if not _is_intact(content, name):
+        raise OSError("what arrived has the wrong SHA-256 checksum")
+    with atomic(path) as file:
+        file.write(content)

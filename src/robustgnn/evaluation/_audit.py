@@ -10,7 +10,7 @@ from torch_geometric.data import Data, HeteroData
 
 from .. import ops
 from .._files import FilePath
-from .._progress import bar
+from .._ranks import Ranks
 from ..attack import flip_count
 from ..certify import check_settings
 from ..graph import (
@@ -29,7 +29,8 @@ from ..training import fit, labelled
 from ._homophily import homophily_ratio
 from ._measure import Tests
 from ._report import Report
-from ._results import ATTACKED, FAILED, OK, Cell
+from ._results import ATTACKED, OK, Cell
+from ._schedule import run_cells, share_attacks
 from ._store import Store
 from ._subject import Recipe, Subject, check_recipe
 from ._threat import Threat, default_attacks
@@ -55,6 +56,7 @@ def audit(
     fit_options: Mapping[str, Any] | None = None,
     adaptive_options: Mapping[str, Any] | None = None,
     cache: FilePath | None = None,
+    distributed: bool = False,
     progress: bool | None = None,
 ) -> Report:
     """Trains each model, attacks it, and sets it beside a model that ignores the graph.
@@ -82,10 +84,14 @@ def audit(
         adaptive_options: For :class:`robustgnn.attack.AdaptiveAttack`, or ``MetapathFGSM``.
         cache: A folder that gets each result as it is finished. A later call takes from it those
             whose model, data and settings are the same.
+        distributed: Share the attacks and the cells among the ranks of ``torch.distributed``. All
+            make the same call, and get the report that one process would.
         progress: Show bars; by default, on a terminal.
     """
     (recipes, floor), graph = _with_floor(models, data), simple_graph(data, relation)
     nodes, typed = node_store(data), isinstance(graph, Relation)
+    ranks = Ranks(distributed)
+    progress = False if ranks.rank else progress
     ops.check_features(nodes.get("x"))
     if typed or metapaths:
         metapaths = check_metapaths(metapaths or default_metapaths(data))
@@ -127,25 +133,28 @@ def audit(
         Threat(data, graph, mask, targets, seed, store, progress, metapaths) for seed in seeds
     ]
     threats[0].adaptive(settings["adaptive"])
-    cells, changes = [], []
-    with bar(None, "Audit", progress, total=len(seeds) * len(recipes) * len(plan)) as shown:
-        for threat in threats:
-            for name, recipe in recipes.items():
-                subject = Subject(
-                    recipe,
-                    data,
-                    graph,
-                    threat.seed,
-                    {**options, "progress": progress},
-                    store,
-                    metapaths,
-                )
-                for test, budget in plan:
-                    shown.set_postfix_str(f"{name!r}, {test}")
-                    found = _cell(Tests(subject, threat, name == floor), test, budget, settings)
-                    cells.append(Cell(name, threat.seed, test, budget, **found))
-                    shown.update()
-            changes += _changes(threat, cells, settings, floor)
+    ranks.check_same(
+        (graph.fingerprint, list(recipes), seeds, plan, settings), "graph and settings"
+    )
+    options["progress"] = progress
+    subjects = (
+        (
+            name,
+            Tests(
+                Subject(recipe, data, graph, threat.seed, options, store, metapaths),
+                threat,
+                name == floor,
+            ),
+        )
+        for threat in threats
+        for name, recipe in recipes.items()
+    )
+    if recipes.keys() != {floor}:
+        share_attacks(
+            threats, [(settings[t], budget) for t, budget in plan if t in TESTS[:2]], ranks
+        )
+    cells = run_cells(subjects, len(seeds) * len(recipes), plan, settings, ranks, progress)
+    changes = [change for threat in threats for change in _changes(threat, cells, settings, floor)]
     ratio, count = math.nan if typed else homophily_ratio(data), len(threats[0].nodes)
     drawn = f"{count} random nodes of {mask}, each attacked alone"
     chosen = drawn if isinstance(targets, int) else f"{count} given nodes, each attacked alone"
@@ -162,16 +171,6 @@ def audit(
         "smoothing": settings["certified"],
     }
     return Report(cells, floor, about, changes)
-
-
-def _cell(tests: Tests, test: str, budget: Any, settings: dict[str, Any]) -> dict[str, Any]:
-    subject, setting = tests.subject, settings.get(test)
-    try:
-        model, probe = subject.known_by
-        key = model, subject.seed, tests.threat.targets, tests.is_floor, test, budget, setting
-        return subject.store.result(key, probe, lambda: tests.run(test, budget, setting))
-    except Exception as error:
-        return {"status": FAILED, "note": f"{type(error).__name__}: {error}"}
 
 
 def _changes(threat: Threat, cells: list[Cell], settings: dict[str, Any], floor: str) -> list[Any]:

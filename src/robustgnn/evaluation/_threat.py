@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache, partial
 from typing import Any
 
@@ -55,19 +55,26 @@ class Threat:
         self.nodes = labelled(data, mask)[0].tolist() if self.targets is None else self.targets
         if not self.nodes or (classes(data)[self.nodes] < 0).any():
             raise ValueError("Expected 'targets' to be at least one node, each with a label")
-        self._made: dict[Any, list[Perturbation]] = {}
+        self.made: dict[Any, list[Perturbation]] = {}
 
     def flips(self, attack: str, budget: Any) -> list[Perturbation]:
         key = attack, budget, type(budget).__name__, self.seed, self.targets and tuple(self.targets)
-        if key not in self._made:
+        if key not in self.made:
             run = cache(partial(self._run, attack, budget))
             if self.targets is None:
                 made = [self.store.perturbation((*key, None), run)]
             else:
                 makers = {v: partial(lambda v: run()[v], v) for v in self.targets}
                 made = [self.store.perturbation((*key, v), make) for v, make in makers.items()]
-            self._made[key] = made
-        return self._made[key]
+            self.made[key] = made
+        return self.made[key]
+
+    def on_cpu(self) -> dict[Any, list[Perturbation]]:
+        """What has been made, to send to other ranks."""
+        return {
+            key: [replace(p, added=p.added.cpu(), removed=p.removed.cpu()) for p in flips]
+            for key, flips in self.made.items()
+        }
 
     def adaptive(self, options: dict[str, Any]) -> Attack:
         if self.relation is None:

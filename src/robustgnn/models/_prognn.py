@@ -46,6 +46,14 @@ class ProGNN(GCN):
         self._speed = 0.0
         super()._load_from_state_dict(state, prefix, *args)
 
+    def embed(self, x: Tensor) -> Tensor:
+        if len(x) > MAX_NODES:
+            raise ValueError(
+                f"ProGNN takes cubic time and up to {MAX_NODES:,} nodes, got {len(x):,}. Use "
+                "'robust', 'gnnguard' or 'graphsage-svd' with nonnegative=False"
+            )
+        return super().embed(x)
+
     def classify(self, h: Tensor, graph: Adjacency) -> Tensor:
         if len(self.learned) == 0:
             return super().classify(h, graph)
@@ -64,11 +72,6 @@ class ProGNN(GCN):
 
     def training_step(self, data: Data, optimizer: torch.optim.Optimizer) -> Tensor:
         count, (nodes, labels) = data.num_nodes, labelled(data, "train_mask")
-        if count > MAX_NODES:
-            raise ValueError(
-                f"ProGNN takes cubic time and up to {MAX_NODES:,} nodes, got {count:,}. Use "
-                "'gnnguard' or 'graphsage-svd' with nonnegative=False"
-            )
         graph = prepare(stored_edges(data), data.edge_weight, count, dtype=self.learned.dtype)
         given = self.learned.new_zeros(count, count).index_put((graph.row, graph.col), graph.weight)
         given = torch.maximum(given, given.t())

@@ -45,6 +45,8 @@ class GraphStep(GraphLayer):
                 f"{self.step} is not differentiable in the edges, so an edge mask cannot pass "
                 "through it. Explain within robustgnn.ops.relaxed(), for an approximate gradient"
             )
+        if hasattr(self.step, "check_size"):  # first, since preparing a large graph takes seconds
+            self.step.check_size(num_nodes, batch)
         graph = prepare(edge_index, self.masked(edge_index, edge_weight), num_nodes, dtype=dtype)
         if self.reads_features:
             return self.step.transform(graph.to_csr(), x)

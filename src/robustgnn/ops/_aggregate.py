@@ -24,6 +24,8 @@ from ._relaxed import relaxing, tangent
 from ._top_k import top_k
 from .scatter.purify import dots
 
+MAX_MEDOID_DEGREE = 50_000
+
 _CSR = "Tensor x, Tensor weight, Tensor indptr, Tensor col"
 
 
@@ -95,7 +97,8 @@ def soft_medoid(
         c_i = \sum_j w_j \|x_j - x_i\|, \quad s = \mathrm{softmax}(-c / T), \quad
         \mathrm{out} = \Big(\sum_j w_j\Big) \frac{\sum_i s_i w_i x_i}{\sum_i s_i w_i}
 
-    The time is quadratic in each degree; use ``k`` or :func:`soft_median` on hubs.
+    The time is quadratic in each degree, and over 50,000 neighbours are refused. On hubs use ``k``
+    or :func:`soft_median`.
 
     Args:
         x: ``[sources, channels]``.
@@ -181,6 +184,8 @@ def _robust(
         kept = graph.to_csr()
     else:
         kept = graph.to_csr(k) if isinstance(graph, LowRankOperator) else top_k(graph, k, backend)
+    if op is _soft_medoid and not torch.compiler.is_compiling():
+        _check_hubs(kept)
     total, ignored = None if k is None else graph.degree(), None
     if relaxing(kept):
         listed = graph if isinstance(graph, CSRGraph) else kept
@@ -191,6 +196,17 @@ def _robust(
     if total is not None:
         out = out * (total * inverse(kept.degree())).to(out.dtype).unsqueeze(1)
     return out if ignored is None else out + ignored
+
+
+def _check_hubs(graph: CSRGraph) -> None:
+    if len(graph.col) <= MAX_MEDOID_DEGREE:
+        return
+    largest = graph.pattern.derived("largest degree", lambda: int(graph.indptr.diff().max()))
+    if largest > MAX_MEDOID_DEGREE:
+        raise ValueError(
+            f"Soft Medoid takes time quadratic in a degree, and up to {MAX_MEDOID_DEGREE:,} "
+            f"neighbours; a node has {largest:,}. Use Soft Median, or pass k="
+        )
 
 
 def _as_summed(x: Tensor, graph: CSRGraph) -> Tensor:

@@ -8,6 +8,7 @@ from torch import Tensor
 from ..graph import CSRGraph, Pattern, check_count, compute_dtype, densified
 from ._aggregate import check_features
 
+MAX_NODES = 100_000
 _BLOCK = 2**23
 
 
@@ -16,6 +17,11 @@ def nearest(x: Tensor, k: int) -> CSRGraph:
     weight if it is positive. The time is quadratic in the nodes, and the memory linear."""
     check_features(x)
     check_count("k", k)
+    if len(x) > MAX_NODES:
+        raise ValueError(
+            f"Nearest neighbours take quadratic time and up to {MAX_NODES:,} nodes, got "
+            f"{len(x):,}. In place of 'han-simp', use 'han-robust'"
+        )
     unit = torch.nn.functional.normalize(densified(x.detach()).to(compute_dtype(x.dtype)), dim=1)
     count, found = len(x), []
     for rows in torch.arange(count, device=x.device).split(max(_BLOCK // max(count, 1), 1)):

@@ -6,7 +6,17 @@ import torch
 from torch import Tensor
 
 from .. import ops
-from ..graph import CSRGraph, GraphLike, check_count, check_option, prepare
+from ..graph import (
+    CSRGraph,
+    GraphLike,
+    check_count,
+    check_edge_index,
+    check_option,
+    graph_pointers,
+    prepare,
+)
+
+MAX_CLAMPED = 100_000
 
 
 @dataclass(frozen=True)
@@ -23,7 +33,8 @@ class LowRankAdj:
         normalize: ``"row"``, ``"sym"`` or None.
         self_loops: Add the identity ``"before"`` or ``"after"`` the SVD (variants II and I of Zhu
             et al., KDD 2022), or not at all.
-        nonnegative: Clamping makes every product quadratic in time, though linear in memory.
+        nonnegative: Clamping makes every product quadratic in time, though linear in memory,
+            and takes up to 100,000 nodes in a graph.
             False skips it and is linear in both; a row's degree then has its length as a floor.
     """
 
@@ -48,12 +59,30 @@ class LowRankAdj:
         """With ``batch``, each graph is truncated on its own."""
         if num_nodes is None and batch is not None:
             num_nodes = len(batch)
+        if (
+            isinstance(edge_index, Tensor)
+            and num_nodes is None
+            and edge_index.layout == torch.strided
+        ):
+            check_edge_index(edge_index)
+            num_nodes = int(edge_index.max()) + 1 if edge_index.numel() else None
+        self.check_size(num_nodes or 0, batch)
         return self.transform(prepare(edge_index, edge_weight, num_nodes).to_csr(), batch)
+
+    def check_size(self, num_nodes: int, batch: Tensor | None = None) -> None:
+        if self.nonnegative and num_nodes > MAX_CLAMPED:
+            largest = int(graph_pointers(batch, num_nodes).diff().max())
+            if largest > MAX_CLAMPED:
+                raise ValueError(
+                    f"The clamp makes each product quadratic in time, and is for graphs of up to "
+                    f"{MAX_CLAMPED:,} nodes; got {largest:,}. Pass nonnegative=False"
+                )
 
     def transform(self, graph: CSRGraph, batch: Tensor | None = None) -> ops.LowRankOperator:
         """The same step on a prepared graph."""
         if graph.num_sources != graph.num_targets:
             raise ValueError(f"Expected a graph on one set of nodes, got {graph}")
+        self.check_size(graph.num_targets, batch)
         ones = torch.ones(graph.num_targets, dtype=graph.weight.dtype, device=graph.device)
         if self.self_loops == "before":
             graph = graph.plus_diagonal(ones)

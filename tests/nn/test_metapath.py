@@ -145,6 +145,6 @@ def test_bad_options(args, message):
 def test_missing_input_is_named():
     layer = PurifyMetapathAttention(3, 4, [[AB]])
     with pytest.raises(ValueError, match="'edge_index_dict'"):
-        layer({}, {})
+        layer({"a": torch.zeros(1, 3), "b": torch.zeros(1, 3)}, {})
     with pytest.raises(ValueError, match="'b' in 'x_dict'"):
         layer({"a": torch.ones(1, 3)}, {AB: edges("")})

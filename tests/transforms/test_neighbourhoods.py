@@ -41,3 +41,20 @@ def test_jaccard_alone_and_inside_a_model_notices_edited_features(sparse):
     )
     (data.x.values() if sparse else data.x[0])[0] = 0
     assert nn.JaccardPrune(0.4)(data).num_edges == 4
+
+
+def test_two_hops_of_a_hub_among_many_nodes(small_chunks):
+    edge_index = torch.cat(
+        [
+            torch.randint(9000, (2, 20_000)),
+            torch.randint(9000, (2, 300)) * torch.tensor([[1], [0]]),
+        ],
+        1,
+    )
+    graph = prepare(edge_index, None, 9000)
+    a = graph.without_self_loops().to_scipy()
+    far = (a @ a).minimum(1)
+    far = far - far * a.minimum(1)
+    far.setdiag(0)
+    found = nn.TwoHop().transform(graph)
+    assert (found.to_scipy() != far).nnz == 0 and ((found.row * 9000 + found.col).diff() > 0).all()

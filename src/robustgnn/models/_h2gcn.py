@@ -62,7 +62,7 @@ class H2GCN(NodeClassifier):
 
     def _projected_first(self, h: Tensor, graphs: list[Adjacency]) -> Tensor:
         """The same logits, spreading a few classes in place of the wide stages."""
-        own, *parts = (h @ weight.t() for weight in self.second.weight.chunk(7, 1))
+        own, *parts = (h @ torch.cat(self.second.weight.chunk(7, 1)).t()).chunk(7, 1)
         inner = (self._spread(torch.cat(parts[2 + i :: 2], 1), g) for i, g in enumerate(graphs))
         outer = (torch.cat(parts[:2], 1) + sum(inner)).chunk(2, 1)
         return own + self.second.bias + sum(map(self._spread, outer, graphs))

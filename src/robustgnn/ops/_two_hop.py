@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..graph import CSRGraph, Pattern, pointers, prepare
+from ._backend import implementation
 from ._relaxed import present
 
 MAX_PATHS = 500_000_000
@@ -16,23 +17,24 @@ def two_hop(graph: CSRGraph) -> CSRGraph:
 
     With weights of 1, this links the nodes that have a path of two edges but no edge.
     """
+    if graph.num_sources != graph.num_targets:
+        raise ValueError(f"Expected a graph on one set of nodes, got {graph}")
     graph = graph.without_self_loops()
     real = present(graph)
-    if (paths := int(real.indptr.diff()[real.col].sum())) > MAX_PATHS:
+    running = pointers(real.indptr.diff().index_select(0, real.col))
+    if (paths := int(running[-1])) > MAX_PATHS:
         raise ValueError(
             f"This graph has {paths:,} paths of two edges, and the limit is {MAX_PATHS:,}. Use a "
             "model that takes one hop at a time, such as 'graphsage'"
         )
     if graph.weight.requires_grad and torch.is_grad_enabled():
         return _differentiable(graph)
-    matrix = real.to_scipy()
-    far = (matrix @ matrix).tocsc().tocsr()  # sorts it in linear time
-    far.data.clip(max=1, out=far.data)
-    far = (far - far * matrix.minimum(1)).tocoo()
-    apart = far.row != far.col
-    row, col, weight = (torch.from_numpy(a[apart]) for a in (far.row, far.col, far.data))
-    pattern = Pattern(row.to(graph.col), col.to(graph.col), graph.num_targets, graph.num_sources)
-    return CSRGraph(pattern, weight.to(graph.weight))
+    found = implementation("two_hop", "numba").forward(
+        real.weight, real.indptr, real.col, running[real.indptr].diff()
+    )
+    counts, col, weight = (part.to(graph.device) for part in found)
+    size, row = (graph.num_targets, graph.num_sources), torch.repeat_interleave(counts)
+    return CSRGraph(Pattern(row, col, *size, pointers(counts)), weight)
 
 
 def _differentiable(graph: CSRGraph) -> CSRGraph:

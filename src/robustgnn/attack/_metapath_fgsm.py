@@ -22,7 +22,7 @@ from ..graph import (
     node_store,
 )
 from ..graph.cache import ContentCache
-from ..models import FrozenRelationModel, create, frozen
+from ..models import FrozenRelationModel, MetapathClassifier, create, frozen
 from ..training import classes, fit
 from ._base import Attack, Finder, Found, Goal, Setting
 from ._row_search import Judge, Target, greedy, grouped
@@ -50,7 +50,8 @@ class MetapathFGSM(Attack):
 
     Args:
         relation: An edge type or its middle word; by default the largest at the labelled type.
-        metapaths: For the surrogate; by default :func:`robustgnn.graph.default_metapaths`.
+        metapaths: For the surrogate; by default those of a library model, or else
+            :func:`robustgnn.graph.default_metapaths`.
         tries: How many of the target's own pairs are tried in each step.
     """
 
@@ -71,7 +72,8 @@ class MetapathFGSM(Attack):
 
     def prepare(self, setting: Setting) -> Finder:
         graph: Any = setting.graph
-        metapaths = check_metapaths(self.metapaths or default_metapaths(setting.data))
+        own = setting.model.metapaths if isinstance(setting.model, MetapathClassifier) else None
+        metapaths = check_metapaths(self.metapaths or own or default_metapaths(setting.data))
         check_keys([key for path in metapaths for key in path], graph.relations, "data")
         if not any({graph.key, *graph.mirrors} & set(path) for path in metapaths):
             raise ValueError(f"No metapath uses the relation {graph.key}: pass metapaths=")

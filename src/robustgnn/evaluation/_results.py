@@ -63,9 +63,9 @@ def score(cells: list[Cell], detail: str | None = None) -> Score:
 
 
 def budget_label(budget: Any) -> str:
-    if isinstance(budget, float):
+    if isinstance(budget, float) and budget <= 1:
         return f"{100 * budget:g}%"
-    return budget if isinstance(budget, str) else f"{budget} flip{'s' * (budget != 1)}"
+    return budget if isinstance(budget, str) else f"{budget:.0f} flip{'s' * (budget != 1)}"
 
 
 def column(cell: Cell) -> str:

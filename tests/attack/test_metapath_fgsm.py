@@ -86,11 +86,13 @@ def test_budgets_and_targets_follow_the_common_rules():
 
 
 @pytest.mark.parametrize("name", ["han", "han-rohe", "magnn-rohe", "gtn", "han-robust"])
+@pytest.mark.filterwarnings("ignore:MetapathFGSM")
 def test_adaptive_is_at_least_as_strong_as_transferred(name):
     data, model = authors(), trained(name)
     transferred, adaptive = (
         MetapathFGSM()(data, 2, targets=TARGETS, model=m) for m in (None, model)
     )
+    assert all(bool(p.notes) == (name == "magnn-rohe") for p in adaptive.values())
     assert max(map(len, adaptive.values())) <= 2
     found = accuracy(model, data, adaptive)
     assert found <= accuracy(model, data, transferred) and found < accuracy(

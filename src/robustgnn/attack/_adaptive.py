@@ -16,12 +16,8 @@ from ._nettack import Nettack
 from ._prbcd import PRBCD
 from ._proposals import Informed, Local, Uniform, mixed
 from ._search import evolve, fresh, greedy, steepest
-from ._victim import Harm, NoGradient, Victim
+from ._victim import NO_GRADIENT, Harm, NoGradient, Victim
 
-_NO_GRADIENT = (
-    "no gradient reaches the model's edges, so only attacks that need none were run. Unless the "
-    "model ignores the graph, its accuracy may overstate its robustness"
-)
 _ROUGH_GRADIENT = (
     "the model treats an edge of weight 0 as an edge, so its gradient is rough, and its accuracy "
     "may overstate its robustness. Give its forward an 'edge_weight' that every step honours"
@@ -81,7 +77,7 @@ class AdaptiveAttack(Attack):
             try:
                 (self._one_node if targeted else self._all_nodes)(contest, goal)
             except NoGradient:
-                contest.notes = [] if targeted and settled()[nodes] else [_NO_GRADIENT]
+                contest.notes = [] if targeted and settled()[nodes] else [NO_GRADIENT]
             return contest.result()
 
         return find

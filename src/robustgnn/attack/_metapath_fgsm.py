@@ -26,12 +26,9 @@ from ..models import FrozenRelationModel, MetapathClassifier, create, frozen
 from ..training import classes, fit
 from ._base import Attack, Finder, Found, Goal, Setting
 from ._row_search import Judge, Target, greedy, grouped
-from ._rows import Paths, Rows, ThroughLayer, neighbours_vote, purifying_layers
+from ._rows import Paths, Rows, ThroughLayer, follows_flips, neighbours_vote, purifying_layers
+from ._victim import NO_GRADIENT
 
-_NO_GRADIENT = (
-    "the model is not one of ours and has no PurifyMetapathAttention, so it gives no gradient and "
-    "only attacks that need none were run. Its accuracy may overstate its robustness"
-)
 _FULL_TRIES = 2  # from each list, where a try is a pass over the whole graph
 _surrogates = ContentCache(capacity=4)
 
@@ -155,6 +152,7 @@ class _Adaptive:
         layers = [] if self.exact else purifying_layers(model.model, graph.node_type)
         through = [rows for layer in layers[-1:] if (rows := ThroughLayer(model, layer)).usable]
         self.rows: Rows | None = model.rows if self.exact else next(iter(through), None)
+        self.has_gradient = self.rows is not None and follows_flips(self.rows, graph)
 
     def __call__(self, target: Target, budget: int) -> Found:
         none = target.label[:0]
@@ -176,7 +174,9 @@ class _Adaptive:
 
         def search(judge: Judge, rows: Rows | None, tries: int, start: Tensor) -> Tensor:
             def propose(ids: Tensor, size: int) -> list[Tensor]:
-                ranked = target.steepest(rows, ids, size * tries) if rows else []
+                ranked = (
+                    target.steepest(rows, ids, size * tries) if rows and self.has_gradient else []
+                )
                 others = grouped(
                     [*voted(), target.edges], ids, size, -(-tries // 3) if ranked else tries
                 )
@@ -196,7 +196,7 @@ class _Adaptive:
             )
             return own(torch.cat([torch.cat([*added])[:1], target.edges]))
 
-        searches = {"gradient" if self.rows else "gradient-free": lambda: own(none)}
+        searches = {"gradient" if self.has_gradient else "gradient-free": lambda: own(none)}
         if 0 < len(target.edges) < budget:
             searches["isolating"] = isolating
         if self.rows and not self.exact:
@@ -209,4 +209,4 @@ class _Adaptive:
                 break
         winner = min(found, key=lambda name: found[name][0])
         scores = {name: float(margin > 0) for name, (margin, _) in found.items()}
-        return Found(found[winner][1], winner, scores, [] if self.rows else [_NO_GRADIENT])
+        return Found(found[winner][1], winner, scores, [] if self.has_gradient else [NO_GRADIENT])

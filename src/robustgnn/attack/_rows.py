@@ -34,6 +34,17 @@ def neighbours_vote(graph: Relation, metapaths: Paths, clean: Tensor, prior: boo
     return rows
 
 
+def follows_flips(rows: Rows, graph: Relation) -> bool:
+    """Whether the logits depend on a flip's amount, which they do not if instances are sampled."""
+    first = graph.edges.new_zeros(1)
+    amount = torch.zeros(1, device=first.device, requires_grad=True)
+    with torch.enable_grad(), ops.relaxed():
+        total = rows(first, first, first, amount).sum()
+    return (
+        total.requires_grad and torch.autograd.grad(total, amount, allow_unused=True)[0] is not None
+    )
+
+
 def purifying_layers(model: Any, node_type: str) -> list[PurifyMetapathAttention]:
     layers = (m for m in model.modules() if isinstance(m, PurifyMetapathAttention))
     return [layer for layer in layers if node_type in layer.semantic]

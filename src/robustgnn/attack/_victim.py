@@ -12,6 +12,11 @@ from .. import ops
 from ..graph import SimpleGraph, compute_dtype
 from ..models import FrozenModel
 
+NO_GRADIENT = (
+    "no gradient reaches the model's edges, so only attacks that need none were run. Unless the "
+    "model ignores the graph, its accuracy may overstate its robustness"
+)
+
 Weighted = Callable[[Tensor, Tensor], Tensor]
 """From ``edge_index`` and ``edge_weight`` to logits."""
 

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -9,14 +9,14 @@ from torch.nn import ModuleList
 from torch.nn.functional import cross_entropy, pad
 
 from .. import ops
-from ..graph import CSRGraph, EdgeType, Pattern, inverse, reverses, totals
+from ..graph import CSRGraph, EdgeType, Pattern, inverse, totals
 from ..nn import Evidence, Linear, PurifiedEvidence, Settled
 from ..training import NodeTask
 from ._features import dropped, sparsified
+from ._forging import forged
 from ._metapath import MetapathClassifier, Paths
 
-_NODES, _ROWS, _STEPS = 1000, 64, 150  # of the calibration
-_FORGED = 5
+_NODES, _STEPS = 1000, 150  # of the calibration
 _RISK = 4.0
 """The weight of the loss on forged graphs, against 1 for the given graph."""
 
@@ -90,36 +90,18 @@ class RobustHAN(MetapathClassifier):
 
     def _evidence(self, h: _Encoded, paths: ops.Metapaths, key: EdgeType) -> Evidence:
         edges, logits = paths.edges(key), []
-        heard, signs = (
-            torch.zeros_like(edges.row, dtype=torch.bool),
-            h.own.new_zeros(len(edges.row), 2),
-        )
+        heard = torch.zeros_like(edges.row, dtype=torch.bool)
+        signs = h.own.new_zeros(len(edges.row), 2)
         for i in self.groups[key]:
-            path, sent = self.metapaths[i], h.sent[i]
+            path, counted = self.metapaths[i], pad(h.sent[i], (0, 1), value=1)
             if len(path) > 2:  # the node itself is one sender among many
-                found = paths.beyond(pad(sent, (0, 1), value=1), path, edges, True)
-                logits.append(found[:, :-1])
-                heard = heard | (found[:, -1] > 1e-6)
-                continue
-            found = paths.beyond(pad(sent, (0, 1), value=1), path, edges, False)
-            back = paths.products(h.identity, path, edges).to(sent.dtype)
-            count = found[:, -1] - back
-            share = inverse(count * (some := count > 1e-5 * found[:, -1]))
-            logits.append(
-                (found[:, :-1] - back.unsqueeze(1) * paths.own(sent)[edges.row])
-                * share.unsqueeze(1)
-            )
-            length, usual = paths.own(h.unit.derived("usual", lambda: _usual(h.unit)))[
-                edges.row
-            ].t()
-            alike = (paths.products(h.unit, path, edges) - back * length) * share - usual * some
-            heard, signs = (
-                heard | some,
-                torch.stack([count.log1p(), (10 * alike).asinh()], 1).to(sent.dtype),
-            )
-        return Evidence(
-            edges.row, edges.weight * heard, torch.stack(logits).sum(0).softmax(1), signs
-        )
+                found = paths.beyond(counted, path, edges, True)
+            else:
+                found, signs = _from_others(h, counted, paths, path, edges)
+            logits.append(found[:, :-1])
+            heard = heard | (found[:, -1] > 1e-6)
+        belief = torch.stack(logits).sum(0).softmax(1)
+        return Evidence(edges.row, edges.weight * heard, belief, signs)
 
     def decode(
         self, h: _Encoded, paths: ops.Metapaths, shares: Tensor | None = None
@@ -138,9 +120,8 @@ class RobustHAN(MetapathClassifier):
         loss = cross_entropy(paths.own(h.own), labels)
         for row, weight, belief, _ in self.evidence(h, paths):
             missed = -(belief.gather(1, labels[row].unsqueeze(1))[:, 0] + 1e-12).log()
-            loss = loss + (
-                missed * weight * inverse(totals(weight, row, len(labels)))[row]
-            ).sum() / len(labels)
+            share = weight * inverse(totals(weight, row, len(labels)))[row]
+            loss = loss + (missed * share).sum() / len(labels)
         return loss
 
     def calibrate(self, data: Any) -> None:
@@ -151,40 +132,58 @@ class RobustHAN(MetapathClassifier):
         picked = torch.randperm(len(nodes), device=nodes.device)[:_NODES]
         nodes, labels, paths = nodes[picked], labels[picked], self.read(*task.args, **task.kwargs)
         with torch.no_grad():
-            h, views = (
-                self.encode(task.args[0], paths),
-                [(1.0, [ops.Metapaths(paths.relations, nodes)])],
-            )
-            whole = self.evidence(h, paths)
-            edges = sum(len(each.target) for each in whole)
-            for key, each in zip(self.groups, whole, strict=True):
-                for cut in (0.0, 0.7) if each.weight.any() else ():
-                    forged = _forged(paths, key, each, nodes, labels, cut)
-                    views.append((_RISK / 2 * len(each.target) / edges, list(forged)))
-            parts = [view for _, batches in views for view in batches]
-            starts = [0]
-            for view in parts:
-                starts.append(starts[-1] + len(view.own(labels.new_zeros(len(h.own)))))
-            found = [
-                [e._replace(target=e.target + at) for e in self.evidence(h, view)]
-                for view, at in zip(parts, starts, strict=False)
-            ]
-        evidence = [
-            Evidence(*map(torch.cat, zip(*group, strict=True)))
-            for group in zip(*found, strict=True)
-        ]
-        own, wanted = h.own[nodes].repeat(len(views), 1), labels.repeat(len(views))
-        weight = own.new_tensor([share for share, _ in views]).repeat_interleave(len(nodes))
+            h = self.encode(task.args[0], paths)
+            evidence, shares = self._trials(h, paths, nodes, labels)
+        own, wanted = h.own[nodes].repeat(len(shares), 1), labels.repeat(len(shares))
+        weight = own.new_tensor(shares).repeat_interleave(len(nodes))
         optimizer = torch.optim.Adam([self.ego, *self.pools.parameters()], 0.05)
         for _ in range(_STEPS):
             optimizer.zero_grad()
-            (
-                cross_entropy(self._joined(own, evidence), wanted, reduction="none") * weight
-            ).mean().backward()
+            losses = cross_entropy(self._joined(own, evidence), wanted, reduction="none")
+            (losses * weight).mean().backward()
             optimizer.step()
         with torch.no_grad():
             joined = self._joined(own, evidence)[: len(nodes)]
             self.sure.calibrate(self.ego.exp() * h.own[nodes], joined, labels)
+
+    def _trials(
+        self, h: _Encoded, paths: ops.Metapaths, nodes: Tensor, labels: Tensor
+    ) -> tuple[list[Evidence], list[float]]:
+        """The nodes' evidence on the given graph, then on each forged one; and each graph's weight.
+        A relation is at risk in proportion to its size."""
+        views, shares, whole = (
+            [ops.Metapaths(paths.relations, nodes)],
+            [1.0],
+            self.evidence(h, paths),
+        )
+        edges = sum(len(each.target) for each in whole)
+        for key, each in zip(self.groups, whole, strict=True):
+            for cut in (0.0, 0.7) if each.weight.any() else ():
+                views += forged(paths, key, each, nodes, labels, cut)
+                shares.append(_RISK / 2 * len(each.target) / edges)
+        found, start = [], 0
+        for view in views:
+            found.append([e._replace(target=e.target + start) for e in self.evidence(h, view)])
+            start += len(view.own(h.own))
+        groups = (zip(*group, strict=True) for group in zip(*found, strict=True))
+        return [Evidence(*map(torch.cat, fields)) for fields in groups], shares
+
+
+def _from_others(
+    h: _Encoded, counted: Tensor, paths: ops.Metapaths, path: Sequence[EdgeType], edges: CSRGraph
+) -> tuple[Tensor, Tensor]:
+    """For each edge, the mean of ``counted`` over the senders but its own node, and its signs: how
+    many they are, and how much more alike to the node than a random one. The last column counts."""
+    total = paths.beyond(counted, path, edges, False)
+    back = paths.products(h.identity, path, edges).to(counted.dtype)
+    others = total - back.unsqueeze(1) * paths.own(counted)[edges.row]
+    count = others[:, -1]
+    some = count > 1e-5 * total[:, -1]
+    share, usual = inverse(count * some), h.unit.derived("usual", lambda: _usual(h.unit))
+    with_itself, with_mean = paths.own(usual)[edges.row].t()
+    alike = (paths.products(h.unit, path, edges) - back * with_itself) * share - with_mean * some
+    signs = torch.stack([count.log1p(), (10 * alike).asinh()], 1)
+    return others * share.unsqueeze(1), signs.to(counted.dtype)
 
 
 def _usual(unit: CSRGraph) -> Tensor:
@@ -192,47 +191,3 @@ def _usual(unit: CSRGraph) -> Tensor:
     mean = unit.out_degree() / max(unit.num_targets, 1)
     products = unit.weight * unit.weight, unit.weight * mean[unit.col]
     return torch.stack([totals(each, unit.row, unit.num_targets) for each in products], 1)
-
-
-def _forged(
-    paths: ops.Metapaths, key: EdgeType, whole: Evidence, nodes: Tensor, labels: Tensor, cut: float
-) -> Iterator[ops.FlippedMetapaths]:
-    """Each node gains a few edges that speak for one wrong class, some from hubs, and loses each
-    of its first few edges with the chance ``cut``."""
-    graph, classes = paths.relations[key], whole.belief.size(1)
-    rival = (labels + torch.randint_like(labels, 1, max(classes, 2))) % classes
-    power, degree = (
-        torch.randint_like(labels, 3),
-        graph.out_degree()[graph.col].double().clamp(min=1),
-    )
-    added = labels.new_empty(len(nodes), _FORGED)
-    for kind in (3 * rival + power).unique().tolist():
-        mine = 3 * rival + power == kind
-        appeal = (
-            whole.weight * whole.belief[:, kind // 3].double() ** 4 * degree ** (2 * (kind % 3) - 1)
-        ).cumsum(0)
-        added[mine] = graph.col[
-            torch.searchsorted(
-                appeal[:-1], torch.rand_like(added[mine], dtype=appeal.dtype) * appeal[-1]
-            )
-        ]
-    wanted = torch.arange(_FORGED, device=nodes.device) <= torch.randint_like(
-        labels, _FORGED
-    ).unsqueeze(1)
-    turned = [other for other in reverses(paths.relations, key) if other != key]
-    for at in range(0, len(nodes), _ROWS):
-        own, part = graph.rows(nodes[at : at + _ROWS]), slice(at, at + _ROWS)
-        old = own.row * graph.num_sources + own.col
-        new = (
-            wanted[part].nonzero()[:, 0] * graph.num_sources + added[part][wanted[part]]
-        ).unique()
-        first = torch.arange(len(old), device=old.device) - own.indptr[own.row] < _FORGED - 1
-        new, gone = new[~torch.isin(new, old)], first & (torch.rand_like(own.weight) < cut)
-        ids, gain = (
-            torch.cat([new, old[gone]]),
-            torch.cat([own.weight.new_ones(len(new)), -own.weight[gone]]),
-        )
-        row = ids // graph.num_sources
-        pairs = torch.stack([ids % graph.num_sources, nodes[part][row]])
-        changes = {key: (pairs, row, gain), **dict.fromkeys(turned, (pairs.flip(0), row, gain))}
-        yield ops.FlippedMetapaths(paths.relations, nodes[part], changes)

@@ -1,9 +1,11 @@
 from __future__ import annotations
 
+import torch
 from torch import Tensor
 
 from .. import ops
-from ..graph import CSRGraph
+from ..graph import CSRGraph, sparse_rows
+from ..graph.cache import build_lasting, by_identity, may_cache
 from ._base import GraphTransform
 
 
@@ -26,8 +28,21 @@ class JaccardPrune(GraphTransform):
 
     def transform(self, graph: CSRGraph, x: Tensor) -> CSRGraph:
         """The same step on a prepared graph. A dropped edge gets weight 0."""
-        kept = ops.edge_similarity(x, graph, "jaccard") >= self.threshold
-        return CSRGraph(graph.pattern, graph.weight * kept)
+
+        def build() -> CSRGraph:
+            kept = ops.edge_similarity(x, graph, "jaccard") >= self.threshold
+            return CSRGraph(graph.pattern, graph.weight * kept)
+
+        if (
+            x.layout == torch.strided
+            or x.requires_grad
+            or not (graph.is_constant() and may_cache())
+        ):
+            return build()
+        inputs = [graph.weight, sparse_rows(x).weight]
+        return by_identity(
+            inputs, ("jaccard", self.threshold, id(graph.pattern)), lambda: build_lasting(build)
+        )
 
     def __repr__(self) -> str:
         return f"JaccardPrune(threshold={self.threshold})"

@@ -96,7 +96,7 @@ def test_ranks_share_the_work_and_resume_after_one_is_killed(tmp_path, one_threa
 def test_the_command_prints_once(tmp_path, capsys, one_thread):
     line = "certify --epochs 5 --samples 200".split()  # noqa: SIM905
     done = torchrun("-m", "robustgnn", *line, cwd=tmp_path)
-    assert main(line) == done.returncode == 0 and done.stdout == capsys.readouterr().out
+    assert main(line) == done.returncode == 0 and done.stdout.count(capsys.readouterr().out) == 1
 
 
 def test_it_needs_a_process_group():

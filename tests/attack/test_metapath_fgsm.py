@@ -1,5 +1,6 @@
 import copy
 import warnings
+from pathlib import Path
 
 import pytest
 import torch
@@ -239,3 +240,17 @@ def test_an_audit_of_a_heterogeneous_graph_resumes_and_exports(tmp_path):
     report.to_json(tmp_path / "r")
     assert Report.load(tmp_path / "r") == report
     assert "written_by" in repr(report) and "author paper venue paper author" in report.to_html()
+
+
+def test_files_of_version_2_open_whole():
+    folder = Path(__file__).parents[1] / "stored"
+    p, cert = (
+        Perturbation.load(folder / "perturbation-2.npz"),
+        Certificate.load(folder / "certificate-2.npz"),
+    )
+    assert (p.added.tolist(), p.removed.tolist()) == ([[22, 85], [60, 60]], [[], []])
+    assert len(Perturbation.between(authors(), p.apply(authors()))) == 2
+    assert p.relation == cert.relation == WRITTEN and cert.accumulated == pytest.approx(0.5666667)
+    assert Report.load(folder / "audit-2.json").to_json() == (folder / "audit-2.json").read_text(
+        encoding="utf-8"
+    )

@@ -157,6 +157,16 @@ def test_pygs_metapaths_are_rebuilt_and_a_missing_gradient_is_told():
     )
 
 
+def test_relations_given_as_sparse_matrices():
+    data, p = authors(), MetapathFGSM()(authors(), 2, targets=[60])[60]
+    for key, matrix in hetero.matrices(data).items():
+        data[key].adj_t = matrix.float().to_sparse()
+        del data[key].edge_index
+    for key, expected in hetero.matrices(p.apply(authors())).items():
+        assert torch.equal(p.apply(data)[key].adj_t.to_dense(), expected.float())
+    assert accuracy(trained("han"), data, p) == accuracy(trained("han"), authors(), p)
+
+
 def test_a_relation_within_one_type():
     data, link = authors(), ("author", "knows", "author")
     data[link].edge_index = (

@@ -94,7 +94,9 @@ def test_training_again_forgets_the_first_graph():
     assert model.votes.weight[0] < 0 < usual().votes.weight[0] and accuracy(model, data) > 0.85
 
 
-def test_an_unknown_part_is_named():
+def test_bad_input_is_named():
+    with pytest.raises(ValueError, match="NaN"):
+        trained(graph().update({"x": torch.full((600, 2), torch.nan)}))
     with pytest.raises(ValueError, match="settling"):
         models.create("robust", 3, 2, without=["trust"])
 

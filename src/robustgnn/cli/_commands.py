@@ -34,7 +34,7 @@ ATTACKS = {
     "random": attacks.RandomFlips,
 }
 
-MODELS = {False: ["gcn", "graphsage", "gnnguard"], True: ["han", "han-rohe", "han-robust"]}
+MODELS = {False: ["gcn", "graphsage", "robust"], True: ["han", "han-rohe", "han-robust"]}
 """For an audit, by whether the graph is heterogeneous. The other commands take the first."""
 
 

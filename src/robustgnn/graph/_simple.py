@@ -20,7 +20,8 @@ _LABELS = {"y", "edge_label", "edge_label_index"}  # kept even if there are as m
 
 
 def _drop_edges(old: Any, new: Any) -> None:
-    for key in {*old.edge_attrs(), "edge_attr", "adj_t"} - _LABELS:
+    del new["adj_t"]  # a relation's store cannot list its attributes beside a torch.sparse matrix
+    for key in {*(old if isinstance(old, Data) else new).edge_attrs(), "edge_attr"} - _LABELS:
         del new[key]
 
 

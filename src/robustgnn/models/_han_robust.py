@@ -124,7 +124,7 @@ class RobustHAN(MetapathClassifier):
             loss = loss + (missed * share).sum() / len(labels)
         return loss
 
-    def calibrate(self, data: Any) -> None:
+    def after_last_epoch(self, data: Any) -> None:
         """Fits the trust and the mix on the validation nodes, with real and with forged edges.
         On training nodes the beliefs would be too sure."""
         task = NodeTask(self, data, self.node_type)

@@ -55,6 +55,8 @@ class FeatureBasis(torch.nn.Module):
         """Fits the weights and the components to these features."""
         rows, count = None if x.layout == torch.strided else sparse_rows(x), max(len(x), 1)
         values = x if rows is None else rows.weight
+        if not values.isfinite().all():
+            raise ValueError("Expected finite features, but they hold NaN or infinity")
         used = (
             (x != 0).sum(0) if rows is None else totals((values != 0).double(), rows.col, x.size(1))
         )

@@ -52,7 +52,8 @@ def fit(
     ``model(x_dict, edge_index_dict)``, and returns logits (or a dict of them by node type). Edge
     weights go to its ``edge_weight`` or ``edge_weight_dict`` parameter, which it must then have.
     A model with a ``training_step(data, optimizer)`` method takes each step itself, and returns
-    the loss. One with ``calibrate(data)`` has that called on its best weights, as a last epoch.
+    the loss. One with ``after_last_epoch(data)`` has that called on its best weights, which
+    counts as one more epoch.
 
     Args:
         model: Left in the train or eval mode that it was found in.
@@ -131,9 +132,9 @@ def fit(
                     best, best_epoch, state = score, epoch, copy.deepcopy(model.state_dict())
                 elif patience is not None and epoch - best_epoch >= patience:
                     break
-            if hasattr(model, "calibrate"):
+            if hasattr(model, "after_last_epoch"):
                 model.load_state_dict(state)
-                model.calibrate(data)  # type: ignore[operator]
+                model.after_last_epoch(data)  # type: ignore[operator]
                 validate()
                 losses.append(losses[best_epoch])
                 best_epoch, state = len(losses) - 1, copy.deepcopy(model.state_dict())

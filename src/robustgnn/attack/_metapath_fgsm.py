@@ -130,7 +130,7 @@ class MetapathFGSM(Attack):
             def longest(trials: list[Tensor]) -> Tensor:  # to transfer, use the whole budget
                 return -torch.tensor([len(ids) for ids in trials])
 
-            return greedy(longest, propose, target.label[:0], budget, -math.inf)[1]
+            return greedy(longest, propose, target.label[:0], budget, -math.inf)
 
         return attack
 
@@ -182,7 +182,7 @@ class _Adaptive:
                 )
                 return grouped(ranked, ids, size, tries) + others
 
-            return greedy(judge, propose, start, budget, self.enough)[1]
+            return greedy(judge, propose, start, budget, self.enough)
 
         def own(start: Tensor) -> Tensor:
             if self.rows is None:

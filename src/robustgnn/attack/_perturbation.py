@@ -83,7 +83,7 @@ class Perturbation:
         if before.directed != after.directed:
             before, after = (simple_graph(data, relation, True) for data in (clean, attacked))
         ids = before.flipped(after.edges).edges
-        if before.flipped(ids).fingerprint != after.fingerprint and relation:
+        if relation and before.flipped(ids).fingerprint != after.fingerprint:
             raise ValueError(f"The graphs differ in more than the relation {relation}")
         return cls.of(clean, before, ids, target=target)
 

@@ -118,20 +118,18 @@ def grouped(ranked: Sequence[Tensor], ids: Tensor, size: int, most: int) -> list
     return [group for flips in fresh if len(flips) for group in flips.split(size)]
 
 
-def greedy(
-    judge: Judge, propose: Propose, start: Tensor, budget: int, enough: float
-) -> tuple[float, Tensor]:
+def greedy(judge: Judge, propose: Propose, start: Tensor, budget: int, enough: float) -> Tensor:
     """Adds the worst group of flips, a few times or until the margin is under ``enough``.
-    Returns the lowest margin met, and its flips."""
+    Returns the flips with the lowest margin met."""
     ids = start
-    best = float(judge([ids])), ids
+    best, lowest = ids, float(judge([ids]))
     for left in range(min(budget - len(ids), _STEPS), 0, -1):
-        groups = [] if best[0] < enough else propose(ids, math.ceil((budget - len(ids)) / left))
+        groups = [] if lowest < enough else propose(ids, math.ceil((budget - len(ids)) / left))
         if not groups:
             break
         trials = [torch.cat([ids, group]) for group in groups]
         margin, at = judge(trials).min(0)
         ids = trials[int(at)]
-        if margin <= best[0]:
-            best = float(margin), ids
+        if margin <= lowest:
+            best, lowest = ids, float(margin)
     return best

@@ -18,6 +18,12 @@ from ._features import sparsified
 from ._networks import GCN
 
 
+def check_heads(heads: int, hidden_channels: int) -> None:
+    check_count("heads", heads)
+    if hidden_channels % heads:
+        raise ValueError(f"Expected a multiple of {heads} heads, got {hidden_channels=}")
+
+
 class Heads(torch.nn.Module):
     """PyG's ``GATConv`` after its projection, fused, with each edge counted by its weight."""
 
@@ -55,9 +61,7 @@ class GAT(NodeClassifier):
         heads: int = 8,
     ) -> None:
         super().__init__()
-        check_count("heads", heads)
-        if hidden_channels % heads:
-            raise ValueError(f"Expected a multiple of {heads} heads, got {hidden_channels=}")
+        check_heads(heads, hidden_channels)
         self.first = Linear(in_channels, hidden_channels, False, weight_initializer="glorot")
         self.second = Linear(hidden_channels, out_channels, False, weight_initializer="glorot")
         self.first_heads = Heads(heads, hidden_channels // heads, dropout)

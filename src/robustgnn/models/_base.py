@@ -18,7 +18,20 @@ class WithFeatures(NamedTuple):
     x: Tensor
 
 
-class NodeClassifier(torch.nn.Module):
+class LibraryModel(torch.nn.Module):
+    """What our models share, for one node type or several."""
+
+    def for_many_calls(self, x: Tensor) -> Tensor:
+        """The features in the form that spares each call a check of all their entries."""
+        return sparsified(x) if self.is_ours else x
+
+    @property
+    def is_ours(self) -> bool:
+        """False for a user's subclass, of which nothing is assumed."""
+        return type(self).__module__.startswith(f"{__package__}.")
+
+
+class NodeClassifier(LibraryModel):
     """A model in two parts: ``model(x, graph)`` is ``model.decode(model.encode(x), graph)``.
 
     Args:
@@ -46,14 +59,8 @@ class NodeClassifier(torch.nn.Module):
         return self.decode(self.encode(x), edge_index, edge_weight, batch)
 
     def for_many_calls(self, x: Tensor) -> Tensor:
-        """The features in the form that spares each call a check of all their entries."""
         ops.check_features(x)
-        return sparsified(x) if self.is_ours else x
-
-    @property
-    def is_ours(self) -> bool:
-        """False for a user's subclass, of which nothing is assumed."""
-        return type(self).__module__.startswith(f"{__package__}.")
+        return super().for_many_calls(x)
 
     def encode(self, x: Tensor) -> Any:
         """The part that does not depend on the graph, with one row for each node."""

@@ -14,7 +14,7 @@ from .. import ops
 from ..graph import CSRGraph, check_count, inverse
 from ..graph.cache import ContentCache
 from ..nn import Linear, SemanticAttention, purifiers
-from ._attention import Heads
+from ._attention import Heads, check_heads
 from ._base import WithFeatures
 from ._features import dropped, sparsified
 from ._metapath import MetapathClassifier, Paths
@@ -36,9 +36,7 @@ class SemanticNetwork(MetapathClassifier):
         heads: int = 8,
     ) -> None:
         super().__init__(metapaths)
-        check_count("heads", heads)
-        if hidden_channels % heads:
-            raise ValueError(f"Expected a multiple of {heads} heads, got {hidden_channels=}")
+        check_heads(heads, hidden_channels)
         self.width, self.heads, self.dropout = hidden_channels, heads, Dropout(dropout)
         self.first = ModuleList(Linear(in_channels, self.width, False, "glorot") for _ in metapaths)
         self.semantic = SemanticAttention(self.width, 128)

@@ -11,13 +11,13 @@ from torch import Tensor
 from .. import ops
 from ..graph import EdgeType, GraphLike, check_keys, check_metapaths, compute_dtype
 from ..training import NodeTask
-from ._features import sparsified
+from ._base import LibraryModel
 from ._networks import MLP
 
 Paths = Sequence[Sequence[EdgeType]]
 
 
-class MetapathClassifier(torch.nn.Module):
+class MetapathClassifier(LibraryModel):
     """Classifies the node type at which all its metapaths start and end.
 
     A node's logits depend on the graph only through its own row of each metapath, and through the
@@ -71,15 +71,6 @@ class MetapathClassifier(torch.nn.Module):
     def default_weight_decay(self, data: Any) -> float:
         x = self.features(data.collect("x", allow_empty=True))
         return self.decays[x.size(0) == x.size(1)]
-
-    def for_many_calls(self, x: Tensor) -> Tensor:
-        """The features in the form that spares each call a check of all their entries."""
-        return sparsified(x) if self.is_ours else x
-
-    @property
-    def is_ours(self) -> bool:
-        """False for a user's subclass, of which nothing is assumed."""
-        return type(self).__module__.startswith(f"{__package__}.")
 
     def encode(self, x_dict: Mapping[str, Tensor], paths: ops.Metapaths) -> Any:
         """The part that does not depend on the edges; ``paths`` tells only how many nodes exist."""

@@ -3,7 +3,6 @@
 from ._aggregate import (
     check_features,
     check_robust_options,
-    edge_dots,
     linear,
     soft_median,
     soft_medoid,
@@ -33,7 +32,6 @@ __all__ = [
     "check_robust_options",
     "diffuse",
     "diffusion_series",
-    "edge_dots",
     "edge_similarity",
     "is_relaxed",
     "last_backend",

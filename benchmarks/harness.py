@@ -8,6 +8,7 @@ import re
 import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ import torch
 from torch import Tensor
 
 Job = Callable[[], Any]
+Jobs = dict[str, Job]
 
 
 class Measure(NamedTuple):
@@ -60,12 +62,28 @@ def compare(jobs: dict[str, Job], rounds: int = 3, seconds: float = 0.4) -> dict
     }
 
 
+def briefly(jobs: Jobs, warm: bool) -> dict[str, Measure]:
+    """Like :func:`compare`, but a job of over half a second is timed once, after a call to ``warm``
+    it. Only the first job's memory is taken."""
+    first = {name: timed(job) if warm else 0.0 for name, job in jobs.items()}
+    times: dict[str, list[float]] = {name: [] for name in jobs}
+    name, job = next(iter(jobs.items()))
+    extra = extra_memory(lambda: times[name].append(timed(job)))
+    for _, (other, job) in product(range(3), jobs.items()):
+        end = time.perf_counter() + 0.06
+        while max(times[other], default=0) < 0.5 and time.perf_counter() < end:
+            times[other].append(timed(job))
+    return {name: Measure(first[name], statistics.median(times[name]), extra) for name in jobs}
+
+
 def training_step(forward: Callable[[], Tensor], leaves: Iterable[Tensor]) -> Job:
     """Forward and backward, with a gradient on every output."""
     leaves, grads = list(leaves), []
 
     def job() -> None:
         out = forward()
+        if not out.requires_grad:
+            return
         if not grads:
             grads.append(torch.randn_like(out))
         torch.autograd.grad(out, leaves, grads[0], allow_unused=True)

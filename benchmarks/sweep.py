@@ -17,7 +17,12 @@ from sweep_layers import LAYERS, purifier
 from sweep_steps import ATTACKS, TRANSFORMS
 from torch_geometric.data import Data
 
-CALLS: dict[str, Callable[[Data], Jobs]] = {**LAYERS, "`Purifier`": purifier, **TRANSFORMS, **ATTACKS}
+CALLS: dict[str, Callable[[Data], Jobs]] = {
+    **LAYERS,
+    "`Purifier`": purifier,
+    **TRANSFORMS,
+    **ATTACKS,
+}
 KINDS, WIDTHS = ("Batches", "Pubmed", "Power law", "Hub"), (7, 100, 512)
 FIELDS = ["call", "graph", "width", "size", "seconds", "megabytes", "peer", "peer seconds"]
 MOST_FEATURES = 1.1e8
@@ -60,7 +65,9 @@ def summary(rows: list[Row]) -> str:
 
     def cell(own: list[Row]) -> str:
         leads = [float(r["peer seconds"]) / float(r["seconds"]) for r in own if r["peer"]]
-        ends = dict.fromkeys(f"{pick(leads):.{int(pick(leads) < 10)}f}" for pick in leads and (min, max))
+        ends = dict.fromkeys(
+            f"{pick(leads):.{int(pick(leads) < 10)}f}" for pick in leads and (min, max)
+        )
         pairs = [
             (small, large)
             for small, large in product(own, own)

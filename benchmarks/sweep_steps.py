@@ -161,7 +161,10 @@ def audit(data: Data) -> Jobs:
 
 def command(data: Data) -> Jobs:
     """The same audit, in a new process, from a file."""
-    folder, adj = tempfile.TemporaryDirectory(), utils.to_scipy_sparse_matrix(data.edge_index).tocsr()
+    folder, adj = (
+        tempfile.TemporaryDirectory(),
+        utils.to_scipy_sparse_matrix(data.edge_index).tocsr(),
+    )
     arrays = {f"adj_{key}": getattr(adj, key) for key in ("data", "indices", "indptr", "shape")}
     np.savez(Path(folder.name, "graph.npz"), attr_matrix=data.x, labels=data.y, **arrays)
     words = "audit graph.npz --models gcn --seeds 1 --tests evasion --targets 3 --budgets 2"

@@ -11,8 +11,10 @@ HAS_TRITON = importlib.util.find_spec("triton") is not None
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # before PyG, which imports Triton's standard library
 
-from robustgnn import ops  # noqa: E402
-from robustgnn.ops.numba import _launch  # noqa: E402
+from robustgnn import (
+    _jit,
+    ops,
+)
 
 if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
     torch.set_num_threads(max(torch.get_num_threads() // int(workers), 1))
@@ -37,7 +39,7 @@ def _seeded(request, monkeypatch):
 
     def poisoned(*args, **kwargs):
         out = empty(*args, **kwargs)
-        from_launcher = sys._getframe(1).f_globals["__name__"].endswith("._launch")
+        from_launcher = sys._getframe(1).f_globals["__name__"].endswith(("._launch", "._jit"))
         return out.fill_(torch.nan) if from_launcher and out.is_floating_point() else out
 
     if "compiles" not in request.keywords:  # the compiler must meet the real function
@@ -73,8 +75,8 @@ def interpreter():
 @pytest.fixture
 def small_chunks(monkeypatch):
     """Makes small inputs take the paths of large ones: several threads, and several chunks."""
-    monkeypatch.setattr(_launch, "_MIN_WORK", 1)
-    monkeypatch.setattr(_launch, "_LONG_WORK", 1)
+    monkeypatch.setattr(_jit, "_MIN_WORK", 1)
+    monkeypatch.setattr(_jit, "_LONG_WORK", 1)
     monkeypatch.setattr("robustgnn.ops.scatter._segments.CHUNK", 2000)
     before = torch.get_num_threads()
     torch.set_num_threads(3)

@@ -7,6 +7,7 @@ ORDER = [
     *(
         "__version__",
         "_files",
+        "_jit",
         "_progress",
         "_random",
         "_ranks",

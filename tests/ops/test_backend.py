@@ -6,9 +6,8 @@ import torch
 from torch.testing import assert_close
 from torch_geometric.loader import DataLoader
 
-from robustgnn import datasets, ops
+from robustgnn import _jit, datasets, ops
 from robustgnn.nn import GDC
-from robustgnn.ops.numba import _launch
 from tests.helpers import random_graph, run_python
 
 
@@ -44,7 +43,7 @@ def test_one_thread_means_one_thread(small_chunks, monkeypatch):
     expected = ops.soft_medoid(*args)
     assert torch.get_num_threads() == 3
     torch.set_num_threads(1)
-    monkeypatch.setattr(_launch, "_pool", None)
+    monkeypatch.setattr(_jit, "_pool", None)
     assert_close(ops.soft_medoid(*args), expected, atol=0, rtol=0)
     assert torch.get_num_threads() == 1
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ._adjacency import Adjacency
-from .cache import Memo, seal
+from .cache import Memo, may_cache, seal
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -145,9 +145,28 @@ class CSRGraph(Adjacency):
 
         return self.derived("flipped", build)
 
+    def after(self, first: CSRGraph, apart: bool = False) -> CSRGraph:
+        """The paths that take an edge of ``first``, then one of this graph, with no gradient.
+
+        Args:
+            apart: For a graph with itself: ``min(A², 1) ⊙ (1 − min(A, 1))``, with no diagonal.
+        """
+        from ._product import product
+
+        return product(self, first, apart)
+
+    def paths_after(self, first: CSRGraph) -> int:
+        """How many of those paths there are."""
+        return int(first.indptr.diff().index_select(0, self.col).sum())
+
     def without_zeros(self) -> CSRGraph:
         """The graph without its edges of weight 0."""
-        return self.derived("without_zeros", lambda: self.select(self.weight != 0))
+
+        def build() -> CSRGraph | None:  # a graph that remembered itself would outlive its input
+            kept = self.weight != 0
+            return None if may_cache() and kept.all() else self.select(kept)
+
+        return self.derived("without_zeros", build) or self
 
     def to_csr(self) -> CSRGraph:
         return self

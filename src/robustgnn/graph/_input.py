@@ -19,7 +19,8 @@ from ._checks import (
     compute_dtype,
 )
 from ._csr import CSRGraph, Pattern
-from .cache import ContentCache
+from ._unit import UnitGraph
+from .cache import ContentCache, may_cache
 
 GraphLike = Any
 """``edge_index``, a sparse ``adj_t`` (torch or torch-sparse), or an :class:`Adjacency`."""
@@ -78,10 +79,9 @@ def group_messages(index: Tensor, num_targets: int, dtype: torch.dtype) -> CSRGr
     ids = index.as_tensor() if isinstance(index, Index) else index
 
     def build() -> CSRGraph:
-        check_ids(ids, num_targets, "target")
-        row, col = ids.long().sort(stable=True)
-        weight = torch.ones_like(row, dtype=compute_dtype(dtype))
-        return CSRGraph(Pattern(row, col, num_targets, len(row)), weight)
+        ends = torch.arange(len(ids), device=ids.device), ids
+        pattern, _, loops = _sort(_Edges([], lambda: ends, None, (len(ids), num_targets)), False)
+        return UnitGraph(pattern, compute_dtype(dtype), loops, symmetric=False)
 
     return _graphs.get(_owner(index), [ids], ("messages", num_targets, dtype), build)
 
@@ -96,10 +96,12 @@ class _Edges(NamedTuple):
 
 
 class _Order(NamedTuple):
-    """A pattern, and each input edge's position in it (None if they are in order)."""
+    """A pattern, each input edge's position in it (None if they are in order), and how many
+    self-loops it has."""
 
     pattern: Pattern
     position: Tensor | None
+    loops: int
 
 
 @torch.compiler.disable
@@ -114,14 +116,15 @@ def _convert(
     edges = _take_apart(graph, edge_weight, size)
     weight, device, owner = edges.weight, edges.indices[-1].device, _owner(graph)
     key = (getattr(graph, "layout", None), edges.size, square)
-    order = _orders.get(owner, edges.indices, key, lambda: _sort(edges, square))
-    pattern, position = order
+    pattern, position, loops = _orders.get(owner, edges.indices, key, lambda: _sort(edges, square))
     num_edges = len(pattern.col if position is None else position)
     if weight is not None:
         check_weight_shape(weight, num_edges, device)
     work = compute_dtype(dtype or (torch.get_default_dtype() if weight is None else weight.dtype))
 
     def build() -> CSRGraph:
+        if weight is None and num_edges == len(pattern.col):
+            return UnitGraph(pattern, work, loops, symmetric=False)
         if weight is None:
             values = torch.ones(num_edges, dtype=work, device=device)
         else:
@@ -192,12 +195,15 @@ def _sort(edges: _Edges, square: bool) -> _Order:
     num_targets = check_ids(target, edges.size[1], "target")
     if square and None in edges.size:
         num_sources = num_targets = max(num_sources, num_targets)
+    if source.is_cpu and may_cache():
+        from .counting import sort_edges
+
+        row, col, indptr, position, loops = sort_edges(source, target, num_sources, num_targets)
+        return _Order(Pattern(row, col, num_targets, num_sources, indptr), position, loops)
     key = torch.add(source, target.long(), alpha=num_sources)
     position = None
     if not (key[1:] > key[:-1]).all():
-        key, order = key.sort()
-        key, rank = key.unique_consecutive(return_inverse=True)
-        position = torch.empty_like(rank).scatter_(0, order, rank)
+        key, position = key.unique(return_inverse=True)
     row = key // max(num_sources, 1)
     col = torch.sub(key, row, alpha=num_sources)
-    return _Order(Pattern(row, col, num_targets, num_sources), position)
+    return _Order(Pattern(row, col, num_targets, num_sources), position, int((row == col).sum()))

@@ -7,11 +7,10 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from ._csr import CSRGraph, Pattern
+from ._csr import CSRGraph, pointers
 from ._input import GraphLike, prepare
 
 EdgeType = tuple[str, str, str]
@@ -63,40 +62,36 @@ def check_keys(keys: Any, mapping: Mapping[Any, Any], name: str) -> None:
             raise ValueError(f"The metapaths need {key!r} in '{name}', which has {list(mapping)}")
 
 
-def multiplied_out(factors: list[Any], budget: float = math.inf) -> list[Any]:
-    """SciPy matrices with the same product. The cheapest pair of neighbours is multiplied, until
+def multiplied_out(factors: Sequence[CSRGraph], budget: float = math.inf) -> list[CSRGraph]:
+    """Graphs with the same matrix product. The cheapest pair of neighbours is multiplied, until
     that would take more steps than the budget."""
     factors = list(factors)
     while len(factors) > 1:
-        steps = [np.diff(b.indptr)[a.indices].sum() for a, b in pairwise(factors)]
-        at = int(np.argmin(steps))
-        if steps[at] > budget:
+        steps, at = min((a.paths_after(b), at) for at, (a, b) in enumerate(pairwise(factors)))
+        if steps > budget:
             break
-        factors[at : at + 2] = [factors[at] @ factors[at + 1]]
+        factors[at : at + 2] = [factors[at].after(factors[at + 1])]
     return factors
 
 
-def row_bounds(factors: list[Any]) -> Any:
-    """The most entries that each row of the product of these SciPy matrices can have."""
-    paths = np.ones(factors[-1].shape[1])
-    for factor in reversed(factors):
-        paths = factor.astype(bool) @ paths
-    return np.minimum(paths, factors[-1].shape[1]).astype(np.int64)
+def row_bounds(factors: Sequence[CSRGraph]) -> Tensor:
+    """The most entries that each row of the matrix product of these graphs can have."""
+    paths = factors[-1].indptr.diff()
+    for factor in reversed(factors[:-1]):
+        paths = pointers(paths.index_select(0, factor.col))[factor.indptr].diff()
+        paths = paths.clamp(max=factors[-1].num_sources)
+    return paths
 
 
 def relation_product(relations: Sequence[CSRGraph]) -> CSRGraph:
     """The graph from the first one's sources to the last one's targets, with no gradient."""
-    factors = [graph.to_scipy() for graph in reversed(relations)]
-    factors = multiplied_out(factors, MAX_PAIRS // 10)
+    real = [CSRGraph(g.pattern, g.weight.detach()).without_zeros() for g in reversed(relations)]
+    factors = multiplied_out(real, MAX_PAIRS // 10)
     if (pairs := int(row_bounds(factors).sum())) > MAX_PAIRS:
         raise ValueError(
             f"A metapath joins up to {pairs:,} pairs of nodes, and the limit is {MAX_PAIRS:,}. "
             "PurifyMetapathAttention and the models 'han-rohe' and 'han-robust' do not list them"
         )
-    (turned,) = multiplied_out([factor.T.tocsr() for factor in reversed(factors)])
-    matrix, like = turned.T.tocsr(), relations[0].weight  # turning it back sorts the rows
-    indptr, col = (
-        torch.from_numpy(a).to(like.device).long() for a in (matrix.indptr, matrix.indices)
-    )
-    pattern = Pattern(torch.repeat_interleave(indptr.diff()), col, *matrix.shape, indptr)  # type: ignore[call-arg]
-    return CSRGraph(pattern, torch.from_numpy(matrix.data).to(like.device, like.dtype))
+    (whole,) = multiplied_out(factors)
+    # A copy, since a cache may keep the result for as long as the relations' tensors live.
+    return whole if len(real) > 1 else whole.select(whole.weight != 0)

@@ -90,11 +90,13 @@ class SimpleGraph:
     @classmethod
     def of_prepared(cls, graph: CSRGraph, directed: bool | None = None) -> SimpleGraph:
         row, col, count = graph.row, graph.col, graph.num_targets
-        one_way = ~torch.isin(col * count + row, row * count + col, assume_unique=True)
-        if directed is False and one_way.any():
+        turned = prepare(torch.stack([row, col]), None, count)
+        is_directed = not (torch.equal(turned.col, col) and torch.equal(turned.row, row))
+        if directed is False and is_directed:
+            one_way = ~torch.isin(col * count + row, row * count + col, assume_unique=True)
             edge = f"{int(col[one_way][0])}>{int(row[one_way][0])}"
             raise ValueError(f"Expected an undirected graph, but edge {edge} has no reverse")
-        empty = cls(count, bool(directed or one_way.any()), row[:0], row[row == col])
+        empty = cls(count, bool(directed or is_directed), row[:0], row[row == col])
         kept = col != row if empty.directed else col < row
         return replace(empty, edges=empty.ids(torch.stack([col[kept], row[kept]])))
 
@@ -150,8 +152,8 @@ class SimpleGraph:
     @cached_property
     def edge_index(self) -> Tensor:
         """Sorted by target, as aggregators that use ``ptr`` or an LSTM need."""
-        listed = self.listed(self.edges)
-        return listed[:, (listed[1] * self.shape[0] + listed[0]).argsort()]
+        graph = prepare(self.listed(self.edges), None, self.shape)
+        return torch.stack([graph.col, graph.row])
 
     @cached_property
     def degree(self) -> Tensor:

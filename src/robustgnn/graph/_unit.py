@@ -11,12 +11,13 @@ class UnitGraph(CSRGraph):
 
     Args:
         loops: How many self-loops it has.
-        symmetric: Whether every edge has its reverse.
+        symmetric: Whether every edge is known to have its reverse.
     """
 
     def __init__(self, pattern: Pattern, dtype: torch.dtype, loops: int, symmetric: bool) -> None:
         super().__init__(pattern, torch.ones_like(pattern.col, dtype=dtype))
-        self.loops, self.symmetric = loops, symmetric
+        self.any_loop, self.all_loops = loops > 0, loops == pattern.num_targets
+        self.symmetric = symmetric
 
     def degree(self) -> Tensor:
         return self.indptr.diff().to(self.weight.dtype)
@@ -25,7 +26,7 @@ class UnitGraph(CSRGraph):
         return self.degree() if self.symmetric else super().out_degree()
 
     def with_self_loops(self) -> CSRGraph:  # type: ignore[override]
-        return self if self.loops == self.num_targets else super().with_self_loops()
+        return self if self.all_loops else super().with_self_loops()
 
     def without_self_loops(self) -> CSRGraph:  # type: ignore[override]
-        return super().without_self_loops() if self.loops else self
+        return super().without_self_loops() if self.any_loop else self

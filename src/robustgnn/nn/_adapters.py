@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch_geometric.nn import GATConv, GATv2Conv, GCNConv, GINConv, MessagePassing
+from torch_geometric.nn import GATConv, GATv2Conv, GCNConv, GINConv, MessagePassing, SumAggregation
 from torch_geometric.nn.inits import reset
 
 from .. import ops
-from ..graph import Adjacency, GraphLike, densified
+from ..graph import Adjacency, CSRGraph, GraphLike, densified
 from ._layer import EgoMix, Features, GraphLayer
 from ._linear import Linear
 from ._soft_medoid_conv import SoftMedoidConv
@@ -48,7 +48,12 @@ class Separated(GraphLayer):
 
     def mixed(self, ego: Tensor | None, neighbors: Tensor) -> Tensor:
         alpha = self.mix()
-        return (1 - alpha) * neighbors if ego is None else alpha * ego + (1 - alpha) * neighbors
+        if ego is None:
+            return (1 - alpha) * neighbors
+        kind = torch.promote_types(ego.dtype, neighbors.dtype)  # they differ under autocast
+        return neighbors.to(kind).lerp(
+            ego.to(kind), alpha if isinstance(alpha, float) else alpha.to(kind)
+        )
 
     def biased(self, out: Tensor) -> Tensor:
         return out if self.conv.bias is None else out + self.conv.bias
@@ -124,10 +129,31 @@ class _SeparatedAttention(Separated):
         conv.add_self_loops = False
         super().__init__(conv, alpha, learn_alpha)
 
+    def fuses(self, source: Tensor) -> bool:
+        """Whether :meth:`fused` gives what the conv would."""
+        return False
+
+    def fused(self, source: Tensor, target: Tensor | None, graph: CSRGraph) -> Tensor:
+        raise NotImplementedError
+
+    def joined(self, heads: Tensor, target: Tensor | None) -> Tensor:
+        """The conv's last steps, from ``[targets, heads, channels]``."""
+        out = heads.flatten(1) if self.conv.concat else heads.mean(1)
+        plain = self.conv.res is None or target is None
+        return self.biased(out if plain else out + self.conv.res(target))
+
     def attend(
         self, x: Features, graph: GraphLike, edge_attr: Tensor | None, size: Any, weights: Any
     ) -> Any:
-        _, target, prepared, bipartite = self.read(x, graph, None, size)
+        source, target, prepared, bipartite = self.read(x, graph, None, size)
+        conv, ego = self.conv, None
+        if target is not None:
+            ego = self.joined(self.ego(target).unflatten(1, (conv.heads, -1)), target)
+        if edge_attr is None and weights is None and self.fuses(source):
+            edges = self.others(prepared.to_csr(), bipartite)
+            if getattr(graph, "layout", None) != torch.strided:  # attention takes no edge weights
+                edges = CSRGraph(edges.pattern, edges.weight.detach().sign())
+            return self.mixed(ego, self.joined(self.fused(source, target, edges), target))
         if getattr(graph, "layout", None) == torch.strided:
             edge_index = graph.long()
         elif edge_attr is None:
@@ -140,12 +166,6 @@ class _SeparatedAttention(Separated):
             edge_attr = None if edge_attr is None else edge_attr[keep]
             if self.explain:  # the conv applies the mask, to the edges that are left
                 vars(self.conv)["_edge_mask"] = self._edge_mask[keep]
-        conv, ego = self.conv, None
-        if target is not None:
-            ego = self.ego(target)
-            if not conv.concat:
-                ego = ego.view(-1, conv.heads, conv.out_channels).mean(1)
-            ego = self.biased(ego if conv.res is None else ego + conv.res(target))
         sized = {} if size is None else {"size": size}
         try:
             out = conv(x, edge_index, edge_attr, **sized, return_attention_weights=weights)
@@ -159,6 +179,23 @@ class _SeparatedAttention(Separated):
 class SeparatedGAT(_SeparatedAttention):
     def transformation(self, conv: GATConv) -> Any:
         return conv.lin or (conv.lin_src if _one_width(conv) else conv.lin_dst)
+
+    def fuses(self, source: Tensor) -> bool:
+        summed = type(self.conv.aggr_module) is SumAggregation
+        return summed and source.is_cpu and self.conv.negative_slope == 0.2 and not self.explain
+
+    def fused(self, source: Tensor, target: Tensor | None, graph: CSRGraph) -> Tensor:
+        conv = self.conv
+        sent = (conv.lin or conv.lin_src)(source).unflatten(1, (conv.heads, -1))
+        if target is None:
+            own = sent.new_zeros(graph.num_targets, *sent.shape[1:])
+        elif target is source and conv.lin is not None:
+            own = sent
+        else:
+            own = (conv.lin or conv.lin_dst)(target).unflatten(1, (conv.heads, -1))
+        pairs = (sent, conv.att_src), (own, conv.att_dst)
+        first, second = (h.flatten(1) @ torch.block_diag(*att[0]).t() for h, att in pairs)
+        return ops.additive_attention(sent, first, second, graph, conv.dropout * conv.training)
 
     def forward(
         self,

@@ -59,10 +59,9 @@ class BeliefPropagation(GraphLayer):
         )
         free, fixed, z = 1 - known.sum(1, keepdim=True), known - self.shares, x
         for _ in range(self.steps):
+            z = z * (0.7 * sharpness.clamp(max=5).exp())
             # Over the first dimension, a softmax of few classes is several times as fast.
-            votes = fixed.addcmul(
-                (z.t() * (0.7 * sharpness.clamp(max=5).exp())).softmax(0).t(), free
-            )
+            votes = fixed.addcmul(z.t().softmax(0).t() if z.size(1) < 16 else z.softmax(1), free)
             z = x.addcmul(ops.weighted_sum(votes, graph).to(x.dtype), scale)
         return z
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from ..graph import CSRGraph, prepare
+from ..graph import CSRGraph, Pattern, prepare
 from ._backend import choose, implementation, running
 from ._relaxed import check_differentiable, present, relaxing
 
@@ -59,11 +59,11 @@ def diffuse(
     targets, sources, weights = running("diffusion", backend).forward(
         present(looped) if relaxing(graph) else looped, series, limit, float(threshold), eps
     )
-    edges, weights = torch.stack([sources, targets]).to(device), weights.to(device)
+    targets, sources, weights = (part.to(device) for part in (targets, sources, weights))
     if not relaxing(graph):
-        return prepare(edges, weights, count)
+        return CSRGraph(Pattern(targets, sources, count, count), weights)
     # Each edge of the input is listed in the result, so that it is heard even if it is not kept.
-    edges = torch.cat([edges, torch.stack([looped.col, looped.row])], 1)
+    edges = torch.stack([torch.cat([sources, looped.col]), torch.cat([targets, looped.row])])
     kept = prepare(edges, torch.cat([weights, weights.new_zeros(len(looped.col))]), count)
     step = looped.normalized("sym")
     length = sum(m * coefficient for m, coefficient in enumerate(series))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Any
 
 import torch
@@ -120,9 +121,19 @@ class LowRankOperator(Adjacency):
         return self.to(compute_dtype(x.dtype)).multiply(densified(x))
 
     def _within_graphs(self, left: Tensor, right: Tensor, x: Tensor) -> Tensor:
-        parts = zip(*(t.split(self.sizes) for t in (left, right, x)), strict=True)
+        """``left @ rightᵀ @ x`` within each graph; those of one size go together."""
+        shapes = sorted(Counter(self.sizes).items())
+        order = self.spans.diff()[:, 0].argsort(stable=True) if len(shapes) > 1 else None
+        parts = (t if order is None else t.index_select(0, order) for t in (left, right, x))
+        groups = zip(
+            *(t.split([size * count for size, count in shapes]) for t in parts), strict=True
+        )
+        found = []
         with torch.autocast(x.device.type, enabled=False):
-            return torch.cat([a @ (b.t() @ c) for a, b, c in parts])
+            for (size, count), group in zip(shapes, groups, strict=True):
+                a, b, c = (t.unflatten(0, (count, size)) for t in group)
+                found.append((a @ (b.mT @ c)).flatten(0, 1))
+        return found[0] if order is None else torch.cat(found).index_select(0, order.argsort())
 
     def _product_diagonal(self) -> Tensor:
         product = (self.left * self.right).sum(1)

@@ -5,8 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from ..graph import CSRGraph, Pattern, pointers, prepare
-from ._backend import implementation
+from ..graph import CSRGraph, pointers, prepare
 from ._relaxed import present
 
 MAX_PATHS = 500_000_000
@@ -21,20 +20,14 @@ def two_hop(graph: CSRGraph) -> CSRGraph:
         raise ValueError(f"Expected a graph on one set of nodes, got {graph}")
     graph = graph.without_self_loops()
     real = present(graph)
-    running = pointers(real.indptr.diff().index_select(0, real.col))
-    if (paths := int(running[-1])) > MAX_PATHS:
+    if (paths := real.paths_after(real)) > MAX_PATHS:
         raise ValueError(
             f"This graph has {paths:,} paths of two edges, and the limit is {MAX_PATHS:,}. Use a "
             "model that takes one hop at a time, such as 'graphsage'"
         )
     if graph.weight.requires_grad and torch.is_grad_enabled():
         return _differentiable(graph)
-    found = implementation("two_hop", "numba").forward(
-        real.weight, real.indptr, real.col, running[real.indptr].diff()
-    )
-    counts, col, weight = (part.to(graph.device) for part in found)
-    size, row = (graph.num_targets, graph.num_sources), torch.repeat_interleave(counts)
-    return CSRGraph(Pattern(row, col, *size, pointers(counts)), weight)
+    return real.after(real, apart=True)
 
 
 def _differentiable(graph: CSRGraph) -> CSRGraph:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ._launch import Array, helper
+from ..._jit import Array, helper
 
 
 @helper

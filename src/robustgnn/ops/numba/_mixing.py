@@ -11,9 +11,9 @@ import math
 
 import numpy as np
 
+from ..._jit import Array, helper
 from ..scatter._mixing import MAX_EXPONENT
 from ._lanes import any_lane, column, fma, gather, load, store, sum_rows, transpose, zeros
-from ._launch import Array, helper
 
 
 def capacity(indptr: Array) -> int:

@@ -1,6 +1,6 @@
-"""GAT's attention, with eight heads side by side in a vector. Nothing is stored for an edge.
+"""GAT's attention, with the heads side by side in a vector. Nothing is stored for an edge.
 
-Features are packed as ``[nodes, groups of 8 heads, 1 + channels, 8]``, with the score first.
+Features are packed as ``[nodes, groups of 8 lanes, 1 + rows of channels, 8]``, the score first.
 """
 
 from __future__ import annotations
@@ -9,9 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..._jit import Array, array, empty, helper, in_parallel, kernel
 from ..scatter.additive_attention import MAX_EXPONENT, SLOPE
-from ._lanes import WIDTH, exp, fma, load, store, sum_rows, where, zeros
-from ._launch import Array, accumulate, array, empty, helper, in_parallel, kernel, padded, unpadded
+from ._buffers import accumulate
+from ._heads import across, by_head, copies_of, in_lanes, span_of
+from ._lanes import exp, first_lane, fma, load, store, sum_rows, where, zeros
+from ._vectors import WIDTH
 
 
 @helper
@@ -77,11 +80,12 @@ def _backward(
     keep: Array,
     indptr: Array,
     col: Array,
+    span: int,
     grad_x: Array,
     grad_own: Array,
     grad_weight: Array,
 ) -> None:
-    groups, size, lanes = x.shape[1], x.shape[2] * 8, np.empty(8, x.dtype)
+    groups, size = x.shape[1], x.shape[2] * 8
     for v in range(start, stop):
         for g in range(groups):
             mine, row = (v * groups + g) * 8, (v * groups + g) * size
@@ -99,10 +103,10 @@ def _backward(
                     wide = load(grad, row + c, 8)
                     dot = dot + sum_rows(wide * load(x, other + c, 8))
                     store(grad_x, other + c, fma(given, wide, load(grad_x, other + c, 8)))
-                pull = share * (kept * dot - mean)
+                pull = share * (kept * dot - mean)  # each lane's part of its head's
                 if len(grad_weight):
-                    store(lanes, 0, pull)
-                    grad_weight[e] += lanes.sum()
+                    grad_weight[e] += first_lane(across(pull, 1))
+                pull = across(pull, span)
                 pull = where(score > 0, pull, pull * SLOPE) * weight[e]
                 store(grad_x, other, load(grad_x, other, 1) + pull)
                 summed = summed + pull
@@ -110,36 +114,45 @@ def _backward(
 
 
 def packed_shape(x: Tensor, nodes: int) -> tuple[int, int, int, int]:
-    return nodes, -(-x.size(1) // WIDTH), 1 + max(-(-x.size(2) // WIDTH), 1) * WIDTH, WIDTH
+    blocks = max(-(-x.size(2) // (copies_of(x.size(1)) * WIDTH)), 1)
+    return nodes, -(-x.size(1) // WIDTH), 1 + blocks * WIDTH, WIDTH
+
+
+def _parts(packed: Array, heads: int) -> list[Tensor]:
+    """Views as ``[nodes, heads, channels]``. The first channels are the score, for each lane."""
+    nodes, groups, rows, _ = packed.shape
+    copies = copies_of(heads)
+    whole = torch.from_numpy(packed).view(nodes, groups, rows * copies, WIDTH // copies)
+    return [whole[:, g, :, : heads - g * WIDTH].mT for g in range(groups)]
 
 
 def _packed(x: Tensor, score: Tensor | None = None) -> Array:
-    values = array(x).swapaxes(1, 2)
-    out = np.zeros(packed_shape(x, len(x)), values.dtype)
-    for g in range(out.shape[1]):
-        heads, count = slice(g * WIDTH, (g + 1) * WIDTH), min(x.size(1) - g * WIDTH, WIDTH)
-        out[:, g, 1 : 1 + x.size(2), :count] = values[..., heads]
+    out, first = np.zeros(packed_shape(x, len(x)), array(x[:0]).dtype), copies_of(x.size(1))
+    for g, part in enumerate(_parts(out, x.size(1))):
+        heads = slice(g * WIDTH, (g + 1) * WIDTH)
+        part[..., first : first + x.size(2)] = x.detach()[:, heads]
         if score is not None:
-            out[:, g, 0, :count] = array(score)[:, heads]
+            part[..., :first] = score.detach()[:, heads, None]
     return out
 
 
 def _unpacked(values: Array, first: int, channels: int, heads: int) -> Tensor:
-    parts = [
-        torch.from_numpy(values)[:, g, first : first + channels, : heads - g * WIDTH].mT
-        for g in range(values.shape[1])
-    ]
+    parts = [part[..., first : first + channels] for part in _parts(values, heads)]
     return torch.cat(parts, 1).contiguous()
 
 
 def forward(
     x: Tensor, sent: Tensor, own: Tensor, weight: Tensor, keep: Tensor, indptr: Tensor, col: Tensor
 ) -> list[Tensor]:
-    ptr, values, bases = array(indptr), _packed(x, sent), padded(own)
+    ptr, values, bases = array(indptr), _packed(x, sent), in_lanes(own)
     out, scales = empty(packed_shape(x, len(own)), values.dtype), empty(bases.shape, values.dtype)
-    args = values, bases, array(weight), padded(keep), ptr, array(col), out, scales
+    args = values, bases, array(weight), in_lanes(keep), ptr, array(col), out, scales
     in_parallel(lambda a, b: _forward(a, b, *args), ptr, 32 * values.shape[1] * values.shape[2])
-    return [_unpacked(out, 1, x.size(2), x.size(1)), *map(torch.from_numpy, (out, scales))]
+    heads, channels = x.shape[1:]
+    return [
+        _unpacked(out, copies_of(heads), channels, heads),
+        *map(torch.from_numpy, (out, scales)),
+    ]
 
 
 def backward(
@@ -154,21 +167,19 @@ def backward(
     indptr: Tensor,
     col: Tensor,
 ) -> list[Tensor]:
-    ptr, ids, values, bases = array(indptr), array(col), _packed(x, sent), padded(own)
-    args = _packed(grad), *map(array, saved), values, bases, array(weight), padded(keep), ptr, ids
+    ptr, ids, values, bases = array(indptr), array(col), _packed(x, sent), in_lanes(own)
+    args = _packed(grad), *map(array, saved), values, bases, array(weight), in_lanes(keep), ptr, ids
     grad_own = empty(bases.shape, bases.dtype)
     grad_weight = np.zeros(len(weight) if needs[3] else 0, bases.dtype)
 
     def task(start: int, stop: int, into: Array) -> None:
-        _backward(start, stop, *args, into, grad_own, grad_weight)
+        _backward(start, stop, *args, span_of(x.size(1)), into, grad_own, grad_weight)
 
-    found, heads = (
-        accumulate(task, values, ids, ptr, 64 * values.shape[1] * values.shape[2]),
-        x.size(1),
-    )
+    heads, channels = x.shape[1:]
+    found = accumulate(task, values, ids, ptr, 64 * values.shape[1] * values.shape[2])
     return [
-        _unpacked(found, 1, x.size(2), heads),
+        _unpacked(found, copies_of(heads), channels, heads),
         _unpacked(found, 0, 1, heads).squeeze(2),
-        unpadded(grad_own, own),
+        by_head(grad_own, heads),
         torch.from_numpy(grad_weight),
     ]

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
+from ..._jit import Array, helper, in_parallel, kernel, running_total
 from ...graph import CSRGraph
 from . import top_k
 from ._heap import offer
 from ._lanes import fma, load, store, zeros
-from ._launch import Array, in_parallel, kernel, running_total
 
 _CROWDED = 32  # pairs for each edge
 _EXACT_WORK = 1e9
@@ -34,6 +35,19 @@ def _with_room(buffer: Array, used: int, more: int) -> Array:
     for i in range(used):
         larger[i] = buffer[i]
     return larger
+
+
+@helper
+def _by_id(values: Array, ids: Array, size: int) -> None:
+    """Shell's sort."""
+    gap = size
+    while gap > 1:
+        gap = gap * 2 // 7 | 1
+        for i in range(gap, size):
+            value, id_, at = values[i], ids[i], i
+            while at >= gap and ids[at - gap] > id_:
+                values[at], ids[at], at = values[at - gap], ids[at - gap], at - gap
+            values[at], ids[at] = value, id_
 
 
 @kernel
@@ -78,6 +92,7 @@ def _exact(
                 value = now[(u - lo) * _BLOCK + c]
                 if value > threshold:
                     size = offer(best, nodes, size, limit, value, u)
+            _by_id(best, nodes, size)
             counts[v] = size
             used += size
     return values[:used], ids[:used]
@@ -139,6 +154,7 @@ def _push(
             if value > threshold:
                 size = offer(best, nodes, size, limit, value, u)
             state[u, 0] = state[u, 1] = 0
+        _by_id(best, nodes, size)
         counts[v] = size
         used += size
     return values[:used], ids[:used]
@@ -153,7 +169,7 @@ def _chebyshev(series: tuple[float, ...], tolerance: float) -> Array:
 
 def _collect(parts: list[tuple[Array, Array]], counts: Array, nodes: Array) -> Found:
     values, ids = map(np.concatenate, zip(*parts, strict=True))
-    return np.repeat(nodes, counts), nodes[ids], values
+    return counts, nodes[ids], values
 
 
 def _csr(matrix: Any, dtype: Any) -> Found:
@@ -219,7 +235,9 @@ def forward(
     if len(nodes := order[~exact[order]]):
         part = matrix[nodes][:, nodes]
         found.append(_run_push(part, nodes, series, dtype, bars[nodes], k, threshold))
-    targets, sources, weights = (
-        torch.from_numpy(np.concatenate(p)) for p in zip(*found, strict=True)
-    )
-    return targets, sources, weights
+    counts, sources, weights = map(np.concatenate, zip(*found, strict=True))
+    del found
+    rows = csr_array((weights, sources, running_total(counts)), matrix.shape)
+    rows = rows[np.argsort(order[np.argsort(~exact[order], kind="stable")])]
+    targets, sources = np.repeat(np.arange(count), np.diff(rows.indptr)), rows.indices
+    return torch.from_numpy(targets), torch.from_numpy(sources).long(), torch.from_numpy(rows.data)

@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..._jit import Array, array, in_parallel, kernel, running_total
 from ..scatter.low_rank_sum import entries
+from ._buffers import unpadded
 from ._lanes import column, fma, load, store, where, zeros
-from ._launch import Array, array, in_parallel, kernel, running_total, unpadded
 
 _TILE = 64  # sources that stay in the first-level cache while a band of targets passes
 _BAND = 256

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import torch
-from scipy.sparse import csr_array
 from torch import Tensor
 
-from ...graph import multiplied_out, row_bounds
+from ..._jit import Array, array, helper, in_parallel, kernel, running_total
+from ...graph import CSRGraph, Pattern, multiplied_out, row_bounds
 from ...graph.cache import by_identity
+from ._buffers import padded
 from ._heap import offer
 from ._lanes import fma, gather, load, store, sum_rows, transpose, zeros
-from ._launch import Array, array, helper, in_parallel, kernel, padded, running_total
 
 _PRODUCT_GROWTH = 8
 """Neighbouring factors are multiplied out while that takes at most this many steps an edge."""
@@ -136,20 +135,20 @@ def _select(
 class _Prior:
     """``P``, as its factors with the cheap products multiplied out, cut into pieces of rows."""
 
-    def __init__(self, factors: list[Any]) -> None:
-        factors = multiplied_out(factors, _PRODUCT_GROWTH * sum(factor.nnz for factor in factors))
-        self.reach = row_bounds(factors)
+    def __init__(self, factors: list[CSRGraph]) -> None:
+        factors = multiplied_out(factors, _PRODUCT_GROWTH * sum(len(f.col) for f in factors))
+        self.reach = array(row_bounds(factors))
         pairs = running_total(self.reach)
-        marks = np.arange(0, pairs[-1], max(_PIECE, factors[-1].shape[1]))
+        marks = np.arange(0, pairs[-1], max(_PIECE, factors[-1].num_sources))
         self.cuts = np.unique([0, *np.searchsorted(pairs, marks), len(self.reach)])
         self.pairs, self.calls = pairs[self.cuts], 0
         self.stored: dict[int, tuple[Array, Array, Array]] = {}
         self.arrays = (
-            np.concatenate([factor.data for factor in factors]),
-            running_total(np.concatenate([np.diff(f.indptr) for f in factors]).astype(np.int64)),
-            np.concatenate([factor.indices for factor in factors]).astype(np.uint32),
-            running_total(np.array([factor.shape[0] for factor in factors])),
-            np.array([factor.shape[1] for factor in factors]),
+            np.concatenate([array(f.weight) for f in factors]),
+            running_total(np.concatenate([array(f.indptr.diff()) for f in factors])),
+            np.concatenate([array(f.col) for f in factors]).astype(np.uint32),
+            running_total(np.array([f.num_targets for f in factors])),
+            np.array([f.num_sources for f in factors]),
         )
 
     def piece(self, index: int, keep: bool) -> tuple[Array, Array, Array]:
@@ -182,8 +181,13 @@ def forward(
 ) -> tuple[Tensor, Tensor]:
     def plan() -> _Prior:
         sizes = pairwise([len(indptr) - 1 for indptr in indptrs] + [len(source)])
-        parts = zip(map(array, weights), map(array, cols), map(array, indptrs), strict=True)
-        return _Prior(list(map(csr_array, parts, sizes)))
+        factors = []  # of copies, since a graph seals its tensors
+        for weight, indptr, col, size in zip(weights, indptrs, cols, sizes, strict=True):
+            row = torch.repeat_interleave(indptr.diff())
+            factors.append(
+                CSRGraph(Pattern(row, col.clone(), *size, indptr.clone()), weight.clone())
+            )
+        return _Prior(factors)
 
     prior = by_identity([*weights, *cols], len(source), plan)
     prior.calls += 1  # an attacked graph is seen once, and does not repay sorting

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ._launch import Array, in_parallel, kernel
+from ..._jit import Array, in_parallel, kernel
 
 CSR = tuple[Array, Array, Array]
 

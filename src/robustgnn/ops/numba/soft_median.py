@@ -9,7 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..._jit import Array, array, empty, helper, in_parallel, kernel
 from ..scatter.soft_median import HALF
+from ._buffers import accumulate, padded, unpadded
 from ._lanes import (
     any_lane,
     column,
@@ -26,7 +28,6 @@ from ._lanes import (
     widen,
     zeros,
 )
-from ._launch import Array, accumulate, array, empty, helper, in_parallel, kernel, padded, unpadded
 from ._mixing import capacity, is_zero, mix, mix_backward, open_row, soften
 
 

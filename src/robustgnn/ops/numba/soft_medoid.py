@@ -8,53 +8,56 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..._jit import Array, array, empty, helper, in_parallel, kernel, running_total
 from ..scatter.soft_medoid import FLOAT32_COST_LIMIT
+from ._buffers import accumulate, padded, unpadded
 from ._lanes import (
-    add_squared_gaps,
     column,
+    column_long,
     fma,
     gather,
     load,
+    load_long,
     sqrt,
     store,
+    store_spaced,
     transpose,
     where,
     zeros,
-)
-from ._launch import (
-    Array,
-    accumulate,
-    array,
-    empty,
-    helper,
-    in_parallel,
-    kernel,
-    padded,
-    running_total,
-    unpadded,
+    zeros_long,
 )
 from ._mixing import capacity, is_zero, mix, mix_backward, open_row, soften
+from ._panels import add_squared_gaps, from_panel, to_panel
+from ._vectors import LONG
 
 _BAND = 64  # neighbours whose pair coefficients are held at once in the backward pass
 
 
+@kernel
+def _aligned(size: int, like: Array) -> Array:
+    """Zeros that begin a cache line, so that no long row straddles two."""
+    values = np.zeros(size + 16, like.dtype)
+    return values[-np.int64(values.ctypes.data) % 64 // like.itemsize :]
+
+
 @helper
 def _pack(x: Array, starts: Array, size: int, panels: Array) -> None:
-    """Lays the neighbours out as [size / 8, feature, 8 neighbours]."""
+    """Lays the neighbours out in panels of eight."""
     width = x.shape[1]
     for i in range(0, size, 8):
         for f in range(0, width, 8):
-            store(panels, i * width + f * 8, transpose(gather(x, starts, i, f)))
+            store(panels, i * width + f * 8, to_panel(transpose(gather(x, starts, i, f))))
 
 
 @helper
 def _distances(panels: Array, width: int, i: int, j: int) -> Any:
     """Neighbours ``j...`` (rows) against ``i...`` (lanes), from differences: nothing cancels."""
-    total = zeros(panels, 8)
-    for f in range(width):
-        mine = load(panels, i * width + f * 8, 1)
-        total = add_squared_gaps(panels, j * width + f * 8, mine, total)
-    return sqrt(total)
+    total = zeros_long(panels, 8)
+    for at in range(0, width * 8, LONG):
+        total = add_squared_gaps(
+            panels, j * width + at, load_long(panels, i * width + at, 1), total
+        )
+    return sqrt(from_panel(total))
 
 
 @helper
@@ -80,7 +83,7 @@ def _forward(
     rough: Array,
 ) -> None:
     width = x.shape[1]
-    starts, panels = np.empty(room, np.int64), np.empty(room * width, like.dtype)
+    starts, panels = np.empty(room, np.int64), _aligned(room * width, like)
     w, cost = np.empty(room, like.dtype), np.empty(room, like.dtype)
     for v in rows:
         lo, count = indptr[v], indptr[v + 1] - indptr[v]
@@ -99,15 +102,22 @@ def _forward(
 @helper
 def _pull(tile: Array, grads: Array, at: int, i: int, count: int, pulls: Array, row: int) -> None:
     """Adds ``pull · (x_i - x_j)`` to ``i`` and takes it from ``j``, for four ``i`` and all later
-    ``j``, in eight features."""
-    mine, total = load(tile, at + i * 8, 4), zeros(tile, 4)
+    ``j``, in one long row of features."""
+    mine, total = load_long(tile, at + i * LONG, 4), zeros_long(tile, 4)
     for j in range(i, i + 4):
-        total = fma(column(pulls, row + j * 8, 4), load(tile, at + j * 8, 1) - mine, total)
+        gap = load_long(tile, at + j * LONG, 1) - mine
+        total = fma(column_long(pulls, row + j * 8, 4), gap, total)
     for j in range(i + 4, count):
-        pull, gap = column(pulls, row + j * 8, 4), load(tile, at + j * 8, 1) - mine
+        pull, gap = column_long(pulls, row + j * 8, 4), load_long(tile, at + j * LONG, 1) - mine
         total = fma(pull, gap, total)
-        store(grads, at + j * 8, fma(pull, gap, load(grads, at + j * 8, 1)))
-    store(grads, at + i * 8, load(grads, at + i * 8, 4) - total)
+        store(grads, at + j * LONG, fma(pull, gap, load_long(grads, at + j * LONG, 1)))
+    store(grads, at + i * LONG, load_long(grads, at + i * LONG, 4) - total)
+
+
+@helper
+def _place(pitch: int, i: int, f: int) -> int:
+    """In a tile of [width / LONG, neighbour, LONG features]."""
+    return (f // LONG * pitch + i) * LONG + f % LONG
 
 
 @kernel
@@ -126,9 +136,9 @@ def _backward(
     grad_weight: Array,
 ) -> None:
     width, real = x.shape[1], like.dtype
-    starts, panels = np.empty(room, np.int64), np.empty(room * width, real)
-    # [width / 8, neighbour, 8 features]; a spare line keeps the slices off the same cache sets
-    tile, grads = np.empty((room + 2) * width, real), np.empty((room + 2) * width, real)
+    starts, panels = np.empty(room, np.int64), _aligned(room * width, like)
+    area = (room + 2) * (width + 8)  # a spare line keeps a tile's slices off the same cache sets
+    tile, grads = _aligned(area, like), _aligned(area, like)
     w, factor = np.empty(room, real), np.empty(room, real)
     grad_cost, grad_w = np.empty(room, real), np.empty(room, real)
     pulls = np.empty(room * _BAND, real)
@@ -144,9 +154,9 @@ def _backward(
         pitch = size + 2
         for i in range(0, size, 8):
             for f in range(0, width, 8):
-                store(tile, f * pitch + i * 8, gather(x, starts, i, f))
+                store_spaced(tile, _place(pitch, i, f), gather(x, starts, i, f))
                 direct = column(factor, i, 8) * load(grad, v * width + f, 1)
-                store(grads, f * pitch + i * 8, direct)
+                store_spaced(grads, _place(pitch, i, f), direct)
         for top in range(0, size, _BAND):
             bottom = min(top + _BAND, count)
             for i in range(top, bottom, 8):
@@ -157,7 +167,7 @@ def _backward(
                     store(pulls, (i - top) * size + j * 8, where(distance > 0, pull / distance, 0))
                     if len(grad_weight):
                         _add_product(distance, grad_cost, i, j, grad_w)
-            for f in range(0, width, 8):
+            for f in range(0, width, LONG):
                 for i in range(top, bottom, 4):
                     _pull(
                         tile, grads, f * pitch, i, count, pulls, (i - top) // 8 * 8 * size + i % 8
@@ -165,7 +175,7 @@ def _backward(
         for i in range(count):
             for f in range(0, width, 8):
                 at = starts[i] + f
-                store(grad_x, at, load(grad_x, at, 1) + load(grads, f * pitch + i * 8, 1))
+                store(grad_x, at, load(grad_x, at, 1) + load(grads, _place(pitch, i, f), 1))
             if len(grad_weight):
                 grad_weight[lo + i] = grad_w[i]
 

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..._jit import Array, array, in_parallel, kernel
 from ._heap import offer
-from ._launch import Array, array, in_parallel, kernel
 
 
 @kernel

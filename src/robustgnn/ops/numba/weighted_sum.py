@@ -5,10 +5,16 @@ from __future__ import annotations
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from ..._jit import Array, array, empty, in_parallel, kernel
 from ...graph.cache import by_identity
-from ._lanes import fma, load, store, zeros
-from ._launch import Array, array, empty, in_parallel, kernel, padded, unpadded
+from ...graph.counting import transposed
+from ._buffers import unpadded
+from ._heads import across
+from ._lanes import first_lane, fma, load, store, where, zeros
+
+_LANES = np.arange(8.0)
 
 
 @kernel
@@ -31,25 +37,33 @@ def _multiply(
                 double = fma(weight[e], load(x, col[e] * width + f, 2), double)
             store(out, v * width + f, double)
             f += 16
-        if f < width:
+        while f < width:
+            f = min(f, width - 8)  # the last vector overlaps the one before
             single = zeros(x, 1)
             for e in range(lo, hi):
                 single = fma(weight[e], load(x, col[e] * width + f, 1), single)
             store(out, v * width + f, single)
+            f += 8
 
 
 @kernel
 def _edge_dots(
     start: int, stop: int, grad: Array, x: Array, indptr: Array, col: Array, out: Array
 ) -> None:
-    width, lanes = x.shape[1], np.empty(8, x.dtype)
+    width = x.shape[1]
+    last, repeated = width - 8, load(_LANES, 0, 1) < -width % 8
     for v in range(start, stop):
         for e in range(indptr[v], indptr[v + 1]):
-            total = zeros(x, 1)
-            for f in range(0, width, 8):
+            total = load(grad, v * width + last, 1) * load(x, col[e] * width + last, 1)
+            total = where(repeated, 0, total)
+            for f in range(0, last, 8):
                 total = fma(load(grad, v * width + f, 1), load(x, col[e] * width + f, 1), total)
-            store(lanes, 0, total)
-            out[e] = lanes.sum()
+            out[e] = first_lane(across(total, 1))
+
+
+def _rows(x: Tensor) -> Array:
+    """At least one vector wide."""
+    return array(x if x.size(1) >= 8 else pad(x.detach(), (0, 8 - x.size(1))))
 
 
 def _product(x: Array, weight: Array, indptr: Array, col: Array) -> Array:
@@ -58,16 +72,8 @@ def _product(x: Array, weight: Array, indptr: Array, col: Array) -> Array:
     return out
 
 
-def _transposed(indptr: Array, col: Array, num_sources: int) -> tuple[Array, Array, Array]:
-    """The order of the edges, ``indptr`` and ``col`` of the transpose."""
-    from scipy.sparse import csr_array
-
-    flipped = csr_array((np.arange(len(col)), col, indptr), (len(indptr) - 1, num_sources)).tocsc()
-    return flipped.data, flipped.indptr.astype(np.int64), flipped.indices.astype(np.int64)
-
-
 def forward(x: Tensor, weight: Tensor, indptr: Tensor, col: Tensor) -> list[Tensor]:
-    return [unpadded(_product(padded(x), array(weight), array(indptr), array(col)), x)]
+    return [unpadded(_product(_rows(x), array(weight), array(indptr), array(col)), x)]
 
 
 def backward(
@@ -79,13 +85,13 @@ def backward(
     indptr: Tensor,
     col: Tensor,
 ) -> list[Tensor]:
-    g, w, ptr, ids = padded(grad), array(weight), array(indptr), array(col)
+    g, w, ptr, ids = _rows(grad), array(weight), array(indptr), array(col)
     grad_x, grad_weight = x.new_empty(0), empty(len(w) if needs[1] else 0, w.dtype)
     if needs[0]:
-        order, *flipped = by_identity([indptr, col], len(x), lambda: _transposed(ptr, ids, len(x)))
+        order, *flipped = by_identity([indptr, col], len(x), lambda: transposed(ptr, ids, len(x)))
         grad_x = unpadded(_product(g, w.take(order), *flipped), x)
     if needs[1]:
-        values = padded(x)
+        values = _rows(x)
         in_parallel(
             lambda a, b: _edge_dots(a, b, g, values, ptr, ids, grad_weight), ptr, g.shape[1]
         )

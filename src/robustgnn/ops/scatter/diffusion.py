@@ -13,7 +13,7 @@ from ._segments import ranges
 def forward(
     graph: CSRGraph, series: tuple[float, ...], k: int, threshold: float, eps: float | None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Targets, sources and weights of the kept entries. Always exact: ``eps`` is not used."""
+    """Targets, sources and weights of the kept entries, in order. It is exact for any ``eps``."""
     count, step = graph.num_targets, graph.normalized("sym")
     back = prepare(torch.stack([step.row, step.col]), step.weight, count)
     nodes, found = torch.arange(count + 1, device=graph.device), []

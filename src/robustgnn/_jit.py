@@ -19,14 +19,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ._lanes import WIDTH
-
 T = TypeVar("T")
 Array = np.ndarray[Any, Any]
 
 _MIN_WORK = 2e6  # multiply-adds that repay waking a thread
 _LONG_WORK = 1e7  # multiply-adds for each thread that repay restarting OpenMP's threads
-_SPARE_BYTES = 2**30  # for the threads' private gradient buffers
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Any:
@@ -45,16 +42,6 @@ def helper(function: Callable[..., Any]) -> Any:
 
 def array(tensor: Tensor) -> Array:
     return tensor.contiguous().numpy(force=True)
-
-
-def padded(x: Tensor) -> Array:
-    """``x`` with its last dimension filled up with zeros to whole vectors."""
-    spare = -x.size(-1) % WIDTH
-    return array(torch.nn.functional.pad(x.detach(), (0, spare)) if spare else x)
-
-
-def unpadded(values: Array, like: Tensor) -> Tensor:
-    return torch.from_numpy(np.ascontiguousarray(values[..., : like.size(-1)]))
 
 
 def empty(shape: int | tuple[int, ...], dtype: Any) -> Array:
@@ -126,27 +113,6 @@ def in_parallel(
         if not future.cancel():
             future.result()
     return results
-
-
-def accumulate(
-    task: Callable[[int, int, Array], None], like: Array, col: Array, work: Array, unit: float
-) -> Array:
-    """Runs tasks that add to the rows ``col`` of a zeroed buffer, and returns the total."""
-    if len(col) <= len(like) and np.bincount(col).max(initial=0) <= 1:  # no row is shared
-        total = np.zeros_like(like)
-        in_parallel(lambda start, stop: task(start, stop, total), work, unit)
-        return total
-
-    def private(start: int, stop: int) -> Array:
-        buffer = empty(like.shape, like.dtype)
-        buffer.fill(0)
-        task(start, stop, buffer)
-        return buffer
-
-    total, *others = in_parallel(private, work, unit, 2 + _SPARE_BYTES // max(like.nbytes, 1))
-    for other in others:
-        total += other
-    return total
 
 
 def running_total(work: Array) -> Array:

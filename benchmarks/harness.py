@@ -82,8 +82,6 @@ def training_step(forward: Callable[[], Tensor], leaves: Iterable[Tensor]) -> Jo
 
     def job() -> None:
         out = forward()
-        if not out.requires_grad:
-            return
         if not grads:
             grads.append(torch.randn_like(out))
         torch.autograd.grad(out, leaves, grads[0], allow_unused=True)

@@ -15,7 +15,7 @@ from torch_geometric import nn as pyg
 from torch_geometric.data import Data
 from torch_geometric.utils import degree, scatter, softmax, to_torch_csr_tensor
 
-from robustgnn import nn
+from robustgnn import nn, ops
 from robustgnn.graph import prepare
 
 MOST = 2.5e8
@@ -83,17 +83,19 @@ def robust(formula: Any, make: Callable[[int], Module], data: Data, k: int | Non
 
 
 def guard(data: Data) -> Jobs:
+    """With the weighted sum that follows it."""
     layer = nn.GuardAttention()
 
     def plain(x: Tensor, edges: Tensor) -> Tensor:
-        unit = torch.nn.functional.normalize(x.detach())
-        cosine = (unit.index_select(0, edges[0]) * unit.index_select(0, edges[1])).sum(1)
+        (source, target), unit = edges, torch.nn.functional.normalize(x.detach())
+        cosine = (unit.index_select(0, source) * unit.index_select(0, target)).sum(1)
         kept = (cosine >= 0.1).float()
-        count, total = (scatter(v, edges[1], 0, len(x)) for v in (kept, kept * cosine))
-        weight = kept * cosine * (count / (count + 1) / total.clamp(min=1e-9))[edges[1]]
-        return torch.cat([weight, 1 / (count + 1)])
+        count, total = (scatter(v, target, 0, len(x)) for v in (kept, kept * cosine))
+        weight = kept * cosine * (count / (count + 1) / total.clamp(min=1e-9))[target]
+        messages = x.index_select(0, source) * weight.unsqueeze(1)
+        return scatter(messages, target, 0, len(x)) + x / (count + 1).unsqueeze(1)
 
-    jobs = {"ours": step(data, layer, lambda x, edges: layer(x, edges).weight)}
+    jobs = {"ours": step(data, layer, lambda x, edges: ops.weighted_sum(x, layer(x, edges)))}
     return jobs | ({"plain PyTorch": step(data, layer, plain)} if messages_fit(data) else {})
 
 

@@ -62,7 +62,9 @@ def low_rank(data: Data) -> Jobs:
 
     def plain(d: Data) -> Any:
         if d.batch is not None:
-            return torch.linalg.eigh(utils.to_dense_adj(d.edge_index, d.batch).double())
+            values, vectors = torch.linalg.eigh(utils.to_dense_adj(d.edge_index, d.batch).double())
+            kept = values * (values.abs() >= values.abs().topk(8).values[:, -1:])
+            return torch.nn.functional.normalize(vectors * kept.unsqueeze(1) @ vectors.mT, 1, 2)
         return eigsh(utils.to_scipy_sparse_matrix(d.edge_index).tocsr().astype(float), 50)
 
     calls = {"ours": lambda d: step(d.edge_index, None, d.num_nodes, d.batch)}
@@ -112,19 +114,19 @@ def prbcd(name: str, data: Data) -> Jobs:
 
 
 def smoothing(name: str, data: Data) -> Jobs:
-    """20 samples, which add about a third as many edges as there are."""
+    """40 samples, which add about a third as many edges as there are."""
     model, count = trained(name, data, epochs=2), data.num_nodes
     p_add = data.num_edges / 3 / count**2
 
     @torch.no_grad()
     def loop(d: Data) -> None:
         half = d.edge_index[:, d.edge_index[0] < d.edge_index[1]]
-        for _ in range(20):
+        for _ in range(40):
             added = torch.randint(count, (2, d.num_edges // 6))
             pairs = torch.cat([half[:, torch.rand(half.size(1)) > 0.4], added], 1)
             model(d.x, torch.cat([pairs, pairs.flip(0)], 1)).argmax(1)
 
-    calls = {"ours": partial(randomized_smoothing, model, p_add=p_add, samples=10)}
+    calls = {"ours": partial(randomized_smoothing, model, p_add=p_add, samples=30)}
     return each_anew(data, calls | {"a plain loop": name == "pyg-gcn" and loop})
 
 
@@ -192,7 +194,7 @@ ATTACKS: dict[str, Callable[[Data], Jobs]] = {
     "`RandomFlips`": within(1e6, random_flips),
     "`AdaptiveAttack`": within(2e5, adaptive),
     "`MetapathFGSM`": within(2e5, fgsm),
-    "Smoothing `gcn`": within(1e6, partial(smoothing, "gcn")),
+    "Smoothing `gcn`": within(2e5, partial(smoothing, "gcn")),
     "Smoothing PyG's GCN": within(2e5, partial(smoothing, "pyg-gcn")),
     "`audit`": within(1e6, audit),
     "`robustgnn audit`": within(2e5, command),

@@ -11,10 +11,7 @@ HAS_TRITON = importlib.util.find_spec("triton") is not None
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # before PyG, which imports Triton's standard library
 
-from robustgnn import (
-    _jit,
-    ops,
-)
+from robustgnn import _jit, ops  # noqa: E402
 
 if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
     torch.set_num_threads(max(torch.get_num_threads() // int(workers), 1))

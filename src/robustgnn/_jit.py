@@ -17,6 +17,9 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 import torch
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
 from torch import Tensor
 
 T = TypeVar("T")
@@ -38,6 +41,24 @@ def helper(function: Callable[..., Any]) -> Any:
     """A piece of a kernel, inlined by LLVM. It cannot allocate, so it counts no references."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
     return numba.njit(function, forceinline=True, error_model="numpy", **options)
+
+
+@intrinsic
+def prefetch(_: Any, values: Any, at: Any) -> Any:
+    """In a kernel, starts loading the cache line at a flat offset. Any offset is safe."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(values)(context, builder, args[0]).data
+        place, int32 = (
+            builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t),
+            ir.IntType(32),
+        )
+        kind = ir.FunctionType(ir.VoidType(), [place.type, int32, int32, int32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [place, int32(0), int32(3), int32(1)])  # to read, to keep, data
+        return context.get_dummy_value()
+
+    return numba.none(values, numba.int64), lower
 
 
 def array(tensor: Tensor) -> Array:

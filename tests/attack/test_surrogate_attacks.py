@@ -56,7 +56,7 @@ def test_nettacks_scores_equal_brute_force(seed):
     torch.manual_seed(seed)
     data, projected = small(18, seed), torch.randn(18, 3, dtype=torch.float64)
     clean = _surrogate.looped(SimpleGraph.of(data), torch.float64).to_scipy()
-    scores, matrix = FlipScores(clean, projected.numpy(), 0, 1), dense(data)
+    scores, matrix = FlipScores(clean, projected.numpy()).at(0, 1), dense(data)
     neighbour = int(matrix[0].argmax()) or 1
     for pair in ((0, neighbour), (0, 17 - (neighbour == 17)), (5, 6)):
         for a in (0, neighbour, 5):

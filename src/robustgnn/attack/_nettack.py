@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,13 +50,14 @@ class Nettack(Attack):
         surrogate = Surrogate(setting.data, setting.graph)
         projected = surrogate.project(surrogate.ensemble()).double().numpy()
         clean = looped(setting.graph, torch.float64).to_scipy()
-        test = DegreeTest(np.diff(clean.indptr) - 1, self.degree_cutoff)
+        scores = FlipScores(clean, projected)
+        test = DegreeTest(scores.size - 1, self.degree_cutoff)
 
         def find(goal: Goal) -> Found:
             (target,), (label,) = (t.tolist() for t in goal.nodes(setting.data, ""))
             if label >= projected.shape[1]:
                 raise ValueError(f"Target {target} has class {label}, which no training node has")
-            flips = self._greedy(FlipScores(clean, projected, target, label), test, goal.budget)
+            flips = self._greedy(scores.at(target, label), test, goal.budget)
             pairs = torch.tensor(flips, dtype=torch.long).view(-1, 2).t()
             return Found(setting.graph.ids(pairs), notes=[EXHAUSTED] * (len(flips) < goal.budget))
 
@@ -92,12 +94,24 @@ class FlipScores:
     at ``a`` and ``b``.
     """
 
-    def __init__(self, clean: Any, projected: Array, target: int, label: int) -> None:
-        self.clean, self.projected, self.target, self.label = clean, projected, target, label
-        self.size = np.diff(clean.indptr).astype(np.int64)
-        self.flips: list[tuple[int, int]] = []
-        self._signs: list[int] = []
-        self._update()
+    target: int
+    label: int
+    flips: list[tuple[int, int]]
+    _signs: list[int]
+
+    def __init__(self, clean: Any, projected: Array) -> None:
+        self.clean, self.size = clean, np.diff(clean.indptr).astype(np.int64)
+        self._scale = self.size**-0.5
+        sums = clean @ (projected * self._scale[:, None])
+        self._h, self._y = np.ascontiguousarray(projected.T), np.ascontiguousarray(sums.T)
+
+    def at(self, target: int, label: int) -> FlipScores:
+        """A copy that takes flips against this node."""
+        own = copy.copy(self)
+        own.size, own._scale, own._y = self.size.copy(), self._scale.copy(), self._y.copy()
+        own.target, own.label, own.flips, own._signs = target, label, [], []
+        own._update()
+        return own
 
     def partners(self, node: int) -> list[int]:
         """The nodes whose pair with this one has been flipped."""
@@ -110,16 +124,16 @@ class FlipScores:
 
     def flip(self, a: int, b: int) -> None:
         self._signs.append(-1 if b in self.around(a) else 1)
+        self._send(a, b, -1)
         self.flips.append((a, b))
         self.size[[a, b]] += self._signs[-1]
+        self._scale[[a, b]] = self.size[[a, b]] ** -0.5
+        self._send(a, b, 1)
         self._update()
 
-    def _spread(self, values: Array) -> Array:
-        out = self.clean @ values
-        for (a, b), sign in zip(self.flips, self._signs, strict=True):
-            out[a] += sign * values[b]
-            out[b] += sign * values[a]
-        return out
+    def _send(self, a: int, b: int, sign: int) -> None:
+        for node in (a, b):
+            self._y[:, self.around(node)] += sign * self._scale[node] * self._h[:, node, None]
 
     def _indicator(self, node: int) -> Array:
         member = np.zeros(len(self.size))
@@ -127,13 +141,12 @@ class FlipScores:
         return member
 
     def _update(self) -> None:
-        self._scale = self.size**-0.5
-        sums = self._spread(self.projected * self._scale[:, None])
-        self._h, self._y = np.ascontiguousarray(self.projected.T), np.ascontiguousarray(sums.T)
-        self._member = self._indicator(self.target)
+        near, self._member = self.around(self.target), self._indicator(self.target)
         self._share = self._member / self.size  # of Y_k in the target's sum
-        self._paths = self._spread(self._share)  # of s_j H_j
-        self._total = np.einsum("ck,k->c", self._y, self._share)
+        self._paths = self._share[near] @ self.clean[near]  # of s_j H_j
+        for (a, b), sign in zip(self.flips, self._signs, strict=True):
+            self._paths[[a, b]] += sign * self._share[[b, a]]
+        self._total = np.einsum("ck,k->c", self._y[:, near], self._share[near])
 
     def margins(self, a: int) -> Array:
         """For every ``b`` but ``a`` and a target that is not ``a``, after a flip of ``(a, b)``."""

@@ -32,7 +32,7 @@ class Local:
             [graph.pairs(own[graph.has(own)]).flatten(), own.new_tensor([target])]
         )
         self.near = self.near.unique()
-        touching = torch.isin(graph.pairs(graph.edges), self.near).any(0)
+        touching = torch.isin(graph.edge_pairs, self.near).any(0)
         self.first = torch.cat([own, graph.edges[touching]])
         self.size = 2 * len(self.first)
 
@@ -74,7 +74,7 @@ class Informed:
         self.starts = pointers(predicted.bincount(minlength=logits.size(1)))
         appeals = sure / self.degree**2, sure, self.degree**2
         self.running = [pointers(appeal[self.by_class].double()) for appeal in appeals]
-        touching = torch.isin(self.graph.pairs(self.graph.edges), self.nodes).any(0)
+        touching = torch.isin(self.graph.edge_pairs, self.nodes).any(0)
         self.edges = self.graph.edges[touching]
 
     def __call__(self, count: int) -> Tensor:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot
@@ -23,7 +21,7 @@ _SQUARED_LENGTH = 4.0
 
 def looped(graph: SimpleGraph, dtype: torch.dtype) -> CSRGraph:
     """``A + I``, on the CPU."""
-    edges = prepare(graph.listed(graph.edges).cpu(), None, graph.num_nodes, dtype=dtype)
+    edges = prepare(graph.listed().cpu(), None, graph.num_nodes, dtype=dtype)
     return edges.with_self_loops()
 
 
@@ -36,10 +34,9 @@ class Surrogate:
         self.train, self.labels = (t.cpu() for t in labelled(data, "train_mask"))
         self.num_classes = max(int(self.labels.max()) + 1, 2)
         self.x = sparsified(data.x.detach().to("cpu", self.dtype))
-        dense = self.x.layout == torch.strided
-        self._matrix = self.x.numpy() if dense else sparse_rows(self.x).to_scipy()
         self.clean, self.scale = looped(graph, self.dtype).normalized("sym"), 1.0
-        length = float(self.inputs(self.clean).double().square().sum(1).mean())
+        self._unscaled = self.inputs(self.clean)
+        length = float(self._unscaled.double().square().sum(1).mean())
         if not 0 < length < torch.inf:
             raise ValueError("Expected finite features, not all 0 around the training nodes")
         self.scale = (_SQUARED_LENGTH / length) ** 0.5
@@ -51,7 +48,7 @@ class Surrogate:
     def ensemble(self) -> Tensor:
         """The mean ``W₁ W₂`` of a few short runs of Adam. Flips chosen against it transfer to a
         real GCN better than those against one model, or one trained for longer."""
-        z, runs = self.inputs(self.clean), [self.initial() for _ in range(_RUNS)]
+        z, runs = self._unscaled * self.scale, [self.initial() for _ in range(_RUNS)]
         first, second = (torch.stack(ws).requires_grad_() for ws in zip(*runs, strict=True))
         optimizer, labels = torch.optim.Adam([first, second], 0.01), self.labels.repeat(_RUNS)
         with torch.enable_grad():
@@ -63,10 +60,11 @@ class Surrogate:
 
     def inputs(self, normalized: CSRGraph) -> Tensor:
         """``Z``, the training nodes' rows of ``Â² X``: all that training sees of the graph."""
-        matrix = normalized.to_scipy()
-        z: Any = matrix[self.train.numpy()] @ (matrix @ self._matrix)
-        z = z.toarray() if hasattr(z, "toarray") else z
-        return torch.from_numpy(z * self.scale).to(self.dtype)
+        last = normalized.rows(self.train)
+        if self.x.layout == torch.strided:
+            return ops.weighted_sum(ops.weighted_sum(self.x, normalized), last) * self.scale
+        z = last.to_scipy() @ (normalized.to_scipy() @ sparse_rows(self.x).to_scipy())
+        return torch.from_numpy(z.toarray() * self.scale).to(self.dtype)
 
     def project(self, weight: Tensor) -> Tensor:
         """``X @ weight``."""

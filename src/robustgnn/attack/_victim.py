@@ -69,7 +69,7 @@ class Victim:
     def logits(self, ids: Tensor) -> Tensor:
         """From the real model, with these pairs flipped."""
         with torch.no_grad():
-            out = self.model(self.graph.flipped(ids).edge_index)
+            out = self.model.on(self.graph.flipped(ids))
         return out.to(compute_dtype(out.dtype))
 
     def relaxed(self, ids: Tensor, amounts: Tensor) -> Tensor:
@@ -81,7 +81,7 @@ class Victim:
         weights = [kept, amounts.index_select(0, absent)] * (1 if graph.directed else 2)
         weight = torch.cat([*weights, amounts.new_ones(len(graph.loops))]).to(self.clean.dtype)
         with ops.relaxed():
-            return self.weighted(graph.listed(torch.cat([graph.edges, ids[absent]])), weight)
+            return self.weighted(graph.listed(ids[absent]), weight)
 
     def follows_weights(self, ids: Tensor) -> bool:
         """Whether these pairs, listed with weight 0, leave the logits as they were."""

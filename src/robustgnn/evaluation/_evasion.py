@@ -52,5 +52,5 @@ def accuracy(
             raise ValueError("Expected targeted perturbations or global ones, got both")
         nodes = node_list(labelled(data, "test_mask")[0] if nodes is None else nodes, len(y))
         graphs = [graph.flipped(own) for own in ids] or [graph]
-        hits = (call(each.edge_index)[nodes].argmax(1) == y[nodes] for each in graphs)
+        hits = (call.on(each)[nodes].argmax(1) == y[nodes] for each in graphs)
         return statistics.fmean(int(hit.sum()) / len(nodes) for hit in hits)

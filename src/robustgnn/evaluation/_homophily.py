@@ -23,7 +23,7 @@ def homophily_ratio(data: Data, labels: Tensor | None = None) -> float:
         labels: Classes or logits to use in place of ``data.y``.
     """
     graph = SimpleGraph.of(data)
-    return _share(_same(_labels(data, labels), graph.pairs(graph.edges)))
+    return _share(_same(_labels(data, labels), graph.edge_pairs))
 
 
 @dataclass(frozen=True)
@@ -67,9 +67,10 @@ def analyze_changes(
     if isinstance(data, HeteroData):
         raise TypeError("An edge between two types has no homophily: see perturbation_enlargement")
     y = classes(data)
-    parts = [y.new_empty(5, 0)]
+    parts, graph = [y.new_empty(5, 0)], None
     for perturbation in listed(perturbations):
-        graph, ids = perturbation.read(data, check_split=False)
+        known = graph if graph and graph.directed == perturbation.directed else None
+        graph, ids = perturbation.read(data, check_split=False, graph=known)
         pairs, target = graph.pairs(ids), perturbation.target
         degrees = graph.degree[pairs]
         high = degrees.amax(0) if target is None else graph.degree[target].expand(len(ids))

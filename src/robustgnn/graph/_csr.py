@@ -40,7 +40,12 @@ class Pattern(Memo):
 
     def with_diagonal(self) -> tuple[Pattern, Tensor, Tensor]:
         """The pattern with every self-loop, where the old edges went, and where the loops are."""
-        row, col = self.row, self.col
+        row, col, size = self.row, self.col, (self.num_targets, self.num_sources)
+        if col.is_cpu and may_cache():
+            from .counting import add_loops
+
+            row, col, indptr, edges, loops = add_loops(self.indptr, col)
+            return Pattern(row, col, *size, indptr), edges, loops
         nodes = torch.arange(self.num_targets, device=row.device)
         if torch.compiler.is_compiling():
             # A size that depends on the data would break the trace: every row gets a spare slot.
@@ -55,7 +60,6 @@ class Pattern(Memo):
         def merged(ids: Tensor) -> Tensor:
             return ids.new_zeros(len(row) + total).scatter(0, loops, nodes).scatter(0, edges, ids)
 
-        size = self.num_targets, self.num_sources
         return Pattern(merged(row), merged(col), *size, self.indptr + shift), edges, loops
 
 
@@ -96,12 +100,15 @@ class CSRGraph(Adjacency):
         return totals(self.weight, self.col, self.num_sources)
 
     def diagonal(self) -> Tensor:
-        return totals(self.weight * (self.row == self.col), self.row, self.num_targets)
+        if not may_cache():  # a size that depends on the data would break a trace
+            return totals(self.weight * (self.row == self.col), self.row, self.num_targets)
+        loops = self.pattern.derived("loops", lambda: (self.row == self.col).nonzero()[:, 0])
+        return totals(self.weight.index_select(0, loops), self.row[loops], self.num_targets)
 
     def plus_diagonal(self, weight: Tensor) -> CSRGraph:
         pattern, edges, loops = self.pattern.derived("diagonal", self.pattern.with_diagonal)
         merged = self.weight.new_zeros(len(pattern.col)).scatter(0, edges, self.weight)
-        return CSRGraph(pattern, merged.index_add(0, loops, weight))
+        return CSRGraph(pattern, merged.scatter_add(0, loops, weight))
 
     def without_self_loops(self) -> CSRGraph:
         return self.derived(

@@ -198,7 +198,7 @@ def _sort(edges: _Edges, square: bool) -> _Order:
     if source.is_cpu and may_cache():
         from .counting import sort_edges
 
-        row, col, indptr, position, loops = sort_edges(source, target, num_sources, num_targets)
+        row, col, indptr, position, loops = sort_edges(source, target, num_targets)
         return _Order(Pattern(row, col, num_targets, num_sources, indptr), position, loops)
     key = torch.add(source, target.long(), alpha=num_sources)
     position = None

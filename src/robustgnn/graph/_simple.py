@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
@@ -140,25 +141,38 @@ class SimpleGraph:
 
     def flipped(self, ids: Tensor) -> SimpleGraph:
         """The graph with these distinct pairs added or removed."""
-        merged, counts = torch.cat([self.edges, ids]).unique(return_counts=True)
-        return replace(self, edges=merged[counts == 1])
+        if not ids.is_cpu:
+            merged, counts = torch.cat([self.edges, ids]).unique(return_counts=True)
+            return replace(self, edges=merged[counts == 1])
+        edges, flips = self.edges.numpy(), np.sort(ids.numpy())
+        present = self.has(torch.from_numpy(flips)).numpy()
+        edges = np.delete(edges, edges.searchsorted(flips[present]))
+        edges = np.insert(edges, edges.searchsorted(flips[~present]), flips[~present])
+        return replace(self, edges=torch.from_numpy(edges))
 
-    def listed(self, ids: Tensor) -> Tensor:
-        """The ``edge_index`` of these pairs, then of their reverses, then of the self-loops."""
-        pairs = self.pairs(ids)
-        reverses = pairs[:, :0] if self.directed else pairs.flip(0)
-        return torch.cat([pairs, reverses, self.loops.expand(2, -1)], 1)
+    def listed(self, more: Tensor | None = None) -> Tensor:
+        """The ``edge_index`` of the edges and ``more`` pairs, their reverses and the self-loops."""
+        parts = [self.edge_pairs] + ([] if more is None else [self.pairs(more)])
+        reverses = [] if self.directed else [pairs.flip(0) for pairs in parts]
+        return torch.cat([*parts, *reverses, self.loops.expand(2, -1)], 1)
+
+    def prepared(self, dtype: torch.dtype | None = None) -> CSRGraph:
+        return prepare(self.listed(), None, self.shape, dtype=dtype)
+
+    @cached_property
+    def edge_pairs(self) -> Tensor:
+        return self.pairs(self.edges)
 
     @cached_property
     def edge_index(self) -> Tensor:
         """Sorted by target, as aggregators that use ``ptr`` or an LSTM need."""
-        graph = prepare(self.listed(self.edges), None, self.shape)
+        graph = self.prepared()
         return torch.stack([graph.col, graph.row])
 
     @cached_property
     def degree(self) -> Tensor:
         """The number of edges that each node receives, without its self-loop."""
-        pairs = self.pairs(self.edges)
+        pairs = self.edge_pairs
         return torch.bincount(pairs[1] if self.directed else pairs.flatten(), None, self.num_nodes)
 
     @cached_property

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ._csr import CSRGraph, Pattern
+from .cache import may_cache
 
 
 class UnitGraph(CSRGraph):
@@ -26,7 +27,14 @@ class UnitGraph(CSRGraph):
         return self.degree() if self.symmetric else super().out_degree()
 
     def with_self_loops(self) -> CSRGraph:  # type: ignore[override]
-        return self if self.all_loops else super().with_self_loops()
+        def build() -> UnitGraph:
+            pattern = self.pattern.derived("diagonal", self.pattern.with_diagonal)[0]
+            return UnitGraph(pattern, self.weight.dtype, self.num_targets, self.symmetric)
+
+        if self.all_loops:
+            return self
+        # Traced, the pattern has spare entries, which must weigh 0.
+        return self.derived("with_self_loops", build) if may_cache() else super().with_self_loops()
 
     def without_self_loops(self) -> CSRGraph:  # type: ignore[override]
         return super().without_self_loops() if self.any_loop else self

@@ -41,11 +41,15 @@ class FrozenModel:
             copies.encoded, copies.num_nodes = self.encoded.repeat(times, 1), times * self.num_nodes
         return copies
 
+    def on(self, graph: SimpleGraph) -> Tensor:
+        """The logits on this graph, in the form that is quickest for the model."""
+        return self(graph.prepared(self.x.dtype) if self.is_ours else graph.edge_index)
+
     def each(self, graph: SimpleGraph, nodes: list[int], flips: list[Tensor]) -> Tensor:
         """Each node's logits, on the graph with its own pairs flipped."""
         with torch.no_grad():
             cases = zip(nodes, flips, strict=True)
-            return torch.stack([self(graph.flipped(ids).edge_index)[v] for v, ids in cases])
+            return torch.stack([self.on(graph.flipped(ids))[v] for v, ids in cases])
 
     def _run(self, edge_index: GraphLike, **kwargs: Any) -> Any:
         if self.encoded is None:

@@ -66,7 +66,9 @@ def _solve(matrix: Any, labels: Array, rank: int) -> Iterator[tuple[Array, Array
         step = max(_DENSE_ENTRIES // size**2, 1) if dense else 1
         for start in range(0, len(components), step):
             nodes = components[start : start + step]
-            part = matrix[nodes.ravel()][:, nodes.ravel()]
+            ids = nodes.ravel()
+            whole = len(ids) == len(labels) and (np.diff(ids) > 0).all()
+            part = matrix if whole else matrix[ids][:, ids]
             values, vectors = _dense(part, size) if dense else _sparse(part, rank)
             # Of a pair ±λ, the positive one comes first.
             best = np.lexsort((-values, -_rounded(abs(values))))[:, :rank]
@@ -75,12 +77,20 @@ def _solve(matrix: Any, labels: Array, rank: int) -> Iterator[tuple[Array, Array
 
 
 def _dense(part: Any, size: int) -> tuple[Array, Array]:
+    from .._jit import in_parallel
+
     entries = part.tocoo()
     blocks = np.zeros((part.shape[0] // size, size, size))
     blocks[entries.row // size, entries.row % size, entries.col % size] = entries.data
     symmetric = (blocks == blocks.swapaxes(1, 2)).all(axis=(1, 2))
     values, vectors = np.empty(blocks.shape[:2]), np.empty_like(blocks)
-    values[symmetric], vectors[symmetric] = np.linalg.eigh(blocks[symmetric])
+    which = np.flatnonzero(symmetric)
+
+    def solve(start: int, stop: int) -> None:
+        part = which[start:stop]
+        values[part], vectors[part] = np.linalg.eigh(blocks[part])
+
+    in_parallel(solve, np.arange(len(which) + 1), 10 * size**3)
     _, values[~symmetric], rows = np.linalg.svd(blocks[~symmetric])
     vectors[~symmetric] = rows.swapaxes(1, 2)
     return values, vectors

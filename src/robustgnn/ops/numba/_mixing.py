@@ -11,7 +11,7 @@ import math
 
 import numpy as np
 
-from ..._jit import Array, helper
+from ..._jit import Array, helper, prefetch
 from ..scatter._mixing import MAX_EXPONENT
 from ._lanes import any_lane, column, fma, gather, load, store, sum_rows, transpose, zeros
 
@@ -19,6 +19,15 @@ from ._lanes import any_lane, column, fma, gather, load, store, sum_rows, transp
 def capacity(indptr: Array) -> int:
     """The longest padded row."""
     return int(np.diff(indptr).max(initial=0) + 7) // 8 * 8
+
+
+@helper
+def look_ahead(x: Array, col: Array, lo: int, hi: int) -> None:
+    """If the features outgrow the cache, asks for those of the edges a little after this row's."""
+    if x.size > 2**22:
+        for u in col[lo + 16 : min(hi, lo + 64) + 16]:
+            for f in range(0, min(x.shape[1], 128), 16):
+                prefetch(x, u * x.shape[1] + f)
 
 
 @helper

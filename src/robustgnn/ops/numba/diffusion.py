@@ -11,8 +11,9 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from ..._jit import Array, helper, in_parallel, kernel, running_total
+from ..._jit import Array, in_parallel, kernel, prefetch, running_total
 from ...graph import CSRGraph
+from ...graph.counting import sort_by_id
 from . import top_k
 from ._heap import offer
 from ._lanes import fma, load, store, zeros
@@ -22,6 +23,7 @@ _EXACT_WORK = 1e9
 """The largest nodes × edges of a component that is diffused exactly by default."""
 _DEFAULT_EPS = 5e-4
 """Over a component's mean degree: a denser graph spreads the walk more thinly."""
+_CACHED_NODES = 50_000
 _BLOCK = 32  # targets diffused together
 
 Found = tuple[Array, Array, Array]
@@ -35,19 +37,6 @@ def _with_room(buffer: Array, used: int, more: int) -> Array:
     for i in range(used):
         larger[i] = buffer[i]
     return larger
-
-
-@helper
-def _by_id(values: Array, ids: Array, size: int) -> None:
-    """Shell's sort."""
-    gap = size
-    while gap > 1:
-        gap = gap * 2 // 7 | 1
-        for i in range(gap, size):
-            value, id_, at = values[i], ids[i], i
-            while at >= gap and ids[at - gap] > id_:
-                values[at], ids[at], at = values[at - gap], ids[at - gap], at - gap
-            values[at], ids[at] = value, id_
 
 
 @kernel
@@ -92,7 +81,7 @@ def _exact(
                 value = now[(u - lo) * _BLOCK + c]
                 if value > threshold:
                     size = offer(best, nodes, size, limit, value, u)
-            _by_id(best, nodes, size)
+            sort_by_id(nodes, best, 0, size)
             counts[v] = size
             used += size
     return values[:used], ids[:used]
@@ -117,12 +106,13 @@ def _push(
     Mass moves on from a node once it reaches ``eps`` for each of the node's edges.
     """
     count = len(root_degree)
-    state = np.zeros((count, 3), chance.dtype)  # mass that ended here, that waits, and its bar
+    state = np.zeros((count, 4), chance.dtype)  # mass that ended here and that waits; its bar; √d
     for u in range(count):
-        state[u, 2] = eps[u] * (indptr[u + 1] - indptr[u])
+        state[u, 2], state[u, 3] = eps[u] * (indptr[u + 1] - indptr[u]), root_degree[u]
     seen, active = np.empty(count + 1, np.int64), np.empty(count + 1, np.int64)
     queued, mass = np.empty(count + 1, np.int64), np.empty(count, chance.dtype)
     values, ids, used = np.empty(0, chance.dtype), np.empty(0, np.int64), 0
+    large = count > _CACHED_NODES  # then each step first asks for all the memory that it will need
     tiny = np.finfo(chance.dtype).tiny  # keeps a node that was seen above 0
     for v in range(start, stop):
         seen[0], active[0], num_seen, num_active = v, v, 1, 1
@@ -131,6 +121,14 @@ def _push(
             for i in range(num_active):
                 mass[i] = state[active[i], 1] * (1 - stops[m - 1])
                 state[active[i], 1] = 0
+                if large:
+                    prefetch(indptr, active[i])
+            for u in active[: num_active * large]:
+                prefetch(col, indptr[u])
+                prefetch(chance, indptr[u])
+            for u in active[: num_active * large]:
+                for e in range(indptr[u], indptr[u + 1]):
+                    prefetch(state, 4 * col[e])
             num_queued, ending = 0, stops[m]
             for i in range(num_active):
                 for e in range(indptr[active[i]], indptr[active[i] + 1]):
@@ -150,11 +148,11 @@ def _push(
         values, ids = _with_room(values, used, limit), _with_room(ids, used, limit)
         best, nodes = values[used:], ids[used:]
         for u in seen[:num_seen]:
-            value = state[u, 0] * root_degree[v] / root_degree[u]
+            value = state[u, 0] * state[v, 3] / state[u, 3]
             if value > threshold:
                 size = offer(best, nodes, size, limit, value, u)
             state[u, 0] = state[u, 1] = 0
-        _by_id(best, nodes, size)
+        sort_by_id(nodes, best, 0, size)
         counts[v] = size
         used += size
     return values[:used], ids[:used]

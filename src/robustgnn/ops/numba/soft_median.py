@@ -28,7 +28,7 @@ from ._lanes import (
     widen,
     zeros,
 )
-from ._mixing import capacity, is_zero, mix, mix_backward, open_row, soften
+from ._mixing import capacity, is_zero, look_ahead, mix, mix_backward, open_row, soften
 
 
 @helper
@@ -93,6 +93,7 @@ def _forward(
     w, cost = np.empty(room, x.dtype), np.empty(room, x.dtype)
     for v in range(start, stop):
         lo, count = indptr[v], indptr[v + 1] - indptr[v]
+        look_ahead(x, col, lo, lo + count)
         size, total = open_row(weight, col, lo, count, width, starts, w)
         for f in range(0, width, 8):
             for i in range(0, size, 8):
@@ -126,6 +127,7 @@ def _backward(
     grad_median = np.empty(width, real)
     for v in range(start, stop):
         lo, count = indptr[v], indptr[v + 1] - indptr[v]
+        look_ahead(x, col, lo, lo + count)
         size, total = open_row(weight, col, lo, count, width, starts, w)
         if total == 0 or is_zero(grad, v):
             continue

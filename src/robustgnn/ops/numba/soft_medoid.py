@@ -26,7 +26,7 @@ from ._lanes import (
     zeros,
     zeros_long,
 )
-from ._mixing import capacity, is_zero, mix, mix_backward, open_row, soften
+from ._mixing import capacity, is_zero, look_ahead, mix, mix_backward, open_row, soften
 from ._panels import add_squared_gaps, from_panel, to_panel
 from ._vectors import LONG
 
@@ -87,6 +87,7 @@ def _forward(
     w, cost = np.empty(room, like.dtype), np.empty(room, like.dtype)
     for v in rows:
         lo, count = indptr[v], indptr[v + 1] - indptr[v]
+        look_ahead(x, col, lo, lo + count)
         size, total = open_row(weight, col, lo, count, width, starts, w)
         for i in range(0, size, 8):
             store(cost, i, zeros(cost, 1))
@@ -144,6 +145,7 @@ def _backward(
     pulls = np.empty(room * _BAND, real)
     for v in rows:
         lo, count = indptr[v], indptr[v + 1] - indptr[v]
+        look_ahead(x, col, lo, lo + count)
         size, total = open_row(weight, col, lo, count, width, starts, w)
         if total == 0 or is_zero(grad, v):
             continue

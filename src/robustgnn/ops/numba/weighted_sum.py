@@ -13,6 +13,7 @@ from ...graph.counting import transposed
 from ._buffers import unpadded
 from ._heads import across
 from ._lanes import first_lane, fma, load, store, where, zeros
+from ._mixing import look_ahead
 
 _LANES = np.arange(8.0)
 
@@ -24,6 +25,7 @@ def _multiply(
     width = x.shape[1]
     for v in range(start, stop):
         lo, hi = indptr[v], indptr[v + 1]
+        look_ahead(x, col, lo, hi)
         f = 0
         while f + 64 <= width:
             wide = zeros(x, 8)
@@ -53,6 +55,7 @@ def _edge_dots(
     width = x.shape[1]
     last, repeated = width - 8, load(_LANES, 0, 1) < -width % 8
     for v in range(start, stop):
+        look_ahead(x, col, indptr[v], indptr[v + 1])
         for e in range(indptr[v], indptr[v + 1]):
             total = load(grad, v * width + last, 1) * load(x, col[e] * width + last, 1)
             total = where(repeated, 0, total)

@@ -135,7 +135,10 @@ def metapath(data: Data) -> Jobs:
     """Along two edges. The peer gets a whole graph's pairs ready-made."""
     w, key = data.num_features, ("n", "to", "n")
     pairs = degree(data.edge_index[1]).double().square().sum()
-    layer, han = nn.PurifyMetapathAttention(w, w, [[key, key]]), pyg.HANConv(w, w, (["n"], [key]))
+    layer, han = (
+        nn.PurifyMetapathAttention(w, w, [[key, key]], semantic_channels=w),
+        pyg.HANConv(w, w, (["n"], [key])),
+    )
 
     def call(module: Module) -> Any:
         return lambda x, edges: module({"n": x}, {key: edges})["n"]

@@ -10,12 +10,15 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 from torch_geometric.data import Data, HeteroData
-from torch_geometric.nn import Linear
+from torch_geometric.nn import Linear as StockLinear
 
 from ..graph import Relation, SimpleGraph, node_store
+from ..nn import Linear
 from ..training import kept_modes, uncached
 from ._frozen import FrozenModel
 from ._frozen_relation import FrozenRelationModel
+
+_LINEARS = torch.nn.Linear, StockLinear, Linear
 
 
 @contextmanager
@@ -50,8 +53,8 @@ def frozen(
         raise TypeError(f"Expected 'model' to be a torch.nn.Module, got {type(model).__name__}")
     x = node_store(data).get("x")
     with kept_modes(model), uncached(model), ExitStack() as stack:
-        for module in model.modules():
-            plain = type(module) in (torch.nn.Linear, Linear) and "forward" not in vars(module)
+        for module in () if getattr(model, "is_ours", False) else model.modules():  # ours encode
+            plain = type(module) in _LINEARS and "forward" not in vars(module)
             if plain and isinstance(x, Tensor) and not x.is_inference():
                 stack.enter_context(_projecting_once(module, x))
         if isinstance(data, HeteroData):

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch_geometric.nn import GATConv, GATv2Conv, GCNConv, GINConv, MessagePassing, SumAggregation
+from torch_geometric.nn import Linear as StockLinear
 from torch_geometric.nn.inits import reset
 
 from .. import ops
@@ -27,6 +28,9 @@ class Separated(GraphLayer):
                 f"separate_ego expects flow='source_to_target', got {conv.flow!r} in {conv}. "
                 "Use the default flow with edge_index.flip(0)"
             )
+        for child in conv.children():
+            if type(child) is StockLinear:  # the same weights, with a faster product
+                child.__class__ = Linear
         self.conv, self.ego = conv, copy.deepcopy(self.transformation(conv))
         self.mix = EgoMix(alpha, learn_alpha).to(next(conv.parameters(), torch.empty(0)))
         self.train(conv.training)
@@ -72,7 +76,6 @@ class Separated(GraphLayer):
 
 class SeparatedGCN(Separated):
     def __init__(self, conv: GCNConv, alpha: float, learn_alpha: bool) -> None:
-        conv.lin.__class__ = Linear  # the same weights, with sparse input multiplied as sparse
         conv.cached = False
         super().__init__(conv, alpha, learn_alpha)
 

@@ -48,20 +48,20 @@ class BeliefPropagation(GraphLayer):
         graph = self.read(x, edge_index, edge_weight)[2].to_csr().without_self_loops()
         if x.size(1) != len(self.shares):
             raise ValueError(f"Expected logits for {len(self.shares)} classes, got {x.size(1)}")
-        x = densified(x)
-        return self.over_graph(x, graph, torch.zeros_like(x) if known is None else known)
+        return self.over_graph(densified(x), graph, known)
 
-    def over_graph(self, x: Tensor, graph: CSRGraph, known: Tensor) -> Tensor:
+    def over_graph(self, x: Tensor, graph: CSRGraph, known: Tensor | None) -> Tensor:
         """On a prepared graph without self-loops."""
         strength, damping, sharpness = self.weight
-        scale = (
-            (4 * strength * (1 + graph.degree()).pow(-damping.sigmoid())).unsqueeze(1).to(x.dtype)
-        )
-        free, fixed, z = 1 - known.sum(1, keepdim=True), known - self.shares, x
+        scale = 4 * strength * (1 + graph.degree()).pow(-damping.sigmoid())
+        scale, z = scale.unsqueeze(1).to(x.dtype), x
+        if known is not None:
+            free, fixed = 1 - known.sum(1, keepdim=True), known - self.shares
         for _ in range(self.steps):
             z = z * (0.7 * sharpness.clamp(max=5).exp())
             # Over the first dimension, a softmax of few classes is several times as fast.
-            votes = fixed.addcmul(z.t().softmax(0).t() if z.size(1) < 16 else z.softmax(1), free)
+            votes = z.t().softmax(0).t() if z.size(1) < 16 else z.softmax(1)
+            votes = votes - self.shares if known is None else fixed.addcmul(votes, free)
             z = x.addcmul(ops.weighted_sum(votes, graph).to(x.dtype), scale)
         return z
 

@@ -18,6 +18,7 @@ from ..graph import (
     sparse_rows,
 )
 from ._backend import choose
+from ._dense import dense_linear
 from ._fused import FusedOp
 from ._low_rank import LowRankOperator
 from ._relaxed import relaxing, tangent
@@ -139,7 +140,7 @@ def soft_median(
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """``x @ weight.T + bias``, where a sparse ``x`` is multiplied as sparse."""
     if x.layout == torch.strided:
-        return torch.nn.functional.linear(x, weight, bias)
+        return dense_linear(x, weight, bias)
     if x.size(-1) != weight.size(1):
         raise ValueError(f"Expected {weight.size(1)} features for each node, got {x.size(-1)}")
     out = weighted_sum(weight.t(), sparse_rows(x))

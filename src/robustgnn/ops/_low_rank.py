@@ -19,6 +19,7 @@ from ..graph import (
 )
 from ..graph.cache import may_cache
 from ._backend import requested_backend
+from ._dense import dense_linear
 from ._fused import FusedOp
 from ._relaxed import tangent
 from ._top_k import top_positions
@@ -36,14 +37,6 @@ _low_rank_sum = FusedOp(
     3,
     lambda x, *_: [x.new_empty(x.shape)],
 )
-
-
-def _times(matrix: Tensor, x: Tensor) -> Tensor:
-    """``matrix @ x``. On a CPU, a narrow one is several times as fast as a 1 × 1 convolution."""
-    if not (x.is_cpu and x.dtype == torch.float32):
-        return matrix @ x
-    image = matrix[None, :, None].permute(0, 3, 1, 2)
-    return torch.nn.functional.conv2d(image, x.t()[:, :, None, None])[0, :, :, 0].t()
 
 
 class LowRankOperator(Adjacency):
@@ -96,7 +89,9 @@ class LowRankOperator(Adjacency):
         own = self.loops
         if self._is_worth_holding(x, backend):
             with torch.autocast(x.device.type, enabled=False):
-                out = _times(self.derived("held", self._held), x.to(self.left.dtype))
+                out = dense_linear(
+                    self.derived("held", self._held), x.to(self.left.dtype).t(), again=True
+                )
         elif self.nonnegative:
             args = self.left, self.right, self.spans, self.has_diagonal
             out = _low_rank_sum(x, *args, backend=backend)

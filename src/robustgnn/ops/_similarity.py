@@ -42,7 +42,7 @@ def edge_similarity(
         squares = (
             values.derived("squares", partial(_squares, values))
             if sparse
-            else values.square().sum(1)
+            else (values.square() if kind == "cosine" else values).sum(1)
         )
         a, b = squares[nodes].index_select(0, graph.row), squares.index_select(0, graph.col)
         return dots * (inverse(a * b, 0.5) if kind == "cosine" else inverse(a + b - dots))

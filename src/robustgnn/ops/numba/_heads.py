@@ -5,9 +5,9 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from ..._jit import Array, array, helper
 from ._lanes import swapped
@@ -35,12 +35,10 @@ def across(value: Any, span: int) -> Any:
 
 
 def in_lanes(values: Tensor) -> Array:
-    """From ``[rows, heads]``, each head's value in all its lanes."""
+    """From ``[rows, heads]``, each head's value in all its lanes. A spare lane repeats one."""
     heads = values.size(1)
-    spare = span_of(heads) - heads
-    return array(
-        (pad(values.detach(), (0, spare)) if spare else values).repeat(1, copies_of(heads))
-    )
+    lanes = np.arange(max(span_of(heads), WIDTH)) % span_of(heads)
+    return array(values) if len(lanes) == heads else array(values).take(lanes, 1, mode="clip")
 
 
 def by_head(values: Array, heads: int) -> Tensor:

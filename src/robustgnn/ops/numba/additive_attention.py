@@ -13,7 +13,7 @@ from ..._jit import Array, array, empty, helper, in_parallel, kernel
 from ..scatter.additive_attention import MAX_EXPONENT, SLOPE
 from ._buffers import accumulate
 from ._heads import across, by_head, copies_of, in_lanes, span_of
-from ._lanes import exp, first_lane, fma, load, store, sum_rows, where, zeros
+from ._lanes import exp, first_lane, fma, load, store, where, zeros
 from ._vectors import WIDTH
 
 
@@ -52,19 +52,22 @@ def _forward(
                     top = where(sent > top, sent, top)
             base = load(own, mine, 1)
             top = _leaky(top + base)
-            store(out, (v * groups + g) * size, top)
-            for c in range(8, size, 64):
-                total, wide = zeros(x, 1), zeros(x, 8)
-                for e in range(indptr[v], indptr[v + 1]):
-                    other = (col[e] * groups + g) * size
-                    share = _raised(load(x, other, 1) + base, top) * weight[e]
-                    total = total + share
-                    if len(keep):
-                        share = share * load(keep, (e * groups + g) * 8, 1)
-                    wide = fma(share, load(x, other + c, 8), wide)
-                scale = where(total == 0, 0, 1 / total)
-                store(scales, mine, scale)
-                store(out, (v * groups + g) * size + c, wide * scale)
+            row, total = (v * groups + g) * size, zeros(x, 1)
+            store(out, row, top)
+            for c in range(8, size, 8):
+                store(out, row + c, total)
+            for e in range(indptr[v], indptr[v + 1]):
+                other = (col[e] * groups + g) * size
+                share = _raised(load(x, other, 1) + base, top) * weight[e]
+                total = total + share
+                if len(keep):
+                    share = share * load(keep, (e * groups + g) * 8, 1)
+                for c in range(8, size, 8):
+                    store(out, row + c, fma(share, load(x, other + c, 1), load(out, row + c, 1)))
+            scale = where(total == 0, 0, 1 / total)
+            store(scales, mine, scale)
+            for c in range(8, size, 8):
+                store(out, row + c, load(out, row + c, 1) * scale)
 
 
 @kernel
@@ -91,18 +94,18 @@ def _backward(
             mine, row = (v * groups + g) * 8, (v * groups + g) * size
             base, top, scale = load(own, mine, 1), load(out, row, 1), load(scales, mine, 1)
             mean, summed = zeros(x, 1), zeros(x, 1)
-            for c in range(8, size, 64):
-                mean = fma(load(grad, row + c, 8), load(out, row + c, 8), mean)
+            for c in range(8, size, 8):
+                mean = fma(load(grad, row + c, 1), load(out, row + c, 1), mean)
             for e in range(indptr[v], indptr[v + 1]):
                 other = (col[e] * groups + g) * size
                 score, dot = load(x, other, 1) + base, zeros(x, 1)
                 kept = load(keep, (e * groups + g) * 8, 1) if len(keep) else zeros(x, 1) + 1
                 share = _raised(score, top) * scale
                 given = share * kept * weight[e]
-                for c in range(8, size, 64):
-                    wide = load(grad, row + c, 8)
-                    dot = dot + sum_rows(wide * load(x, other + c, 8))
-                    store(grad_x, other + c, fma(given, wide, load(grad_x, other + c, 8)))
+                for c in range(8, size, 8):
+                    part = load(grad, row + c, 1)
+                    dot = fma(part, load(x, other + c, 1), dot)
+                    store(grad_x, other + c, fma(given, part, load(grad_x, other + c, 1)))
                 pull = share * (kept * dot - mean)  # each lane's part of its head's
                 if len(grad_weight):
                     grad_weight[e] += first_lane(across(pull, 1))
@@ -114,8 +117,7 @@ def _backward(
 
 
 def packed_shape(x: Tensor, nodes: int) -> tuple[int, int, int, int]:
-    blocks = max(-(-x.size(2) // (copies_of(x.size(1)) * WIDTH)), 1)
-    return nodes, -(-x.size(1) // WIDTH), 1 + blocks * WIDTH, WIDTH
+    return nodes, -(-x.size(1) // WIDTH), 1 + -(-x.size(2) // copies_of(x.size(1))), WIDTH
 
 
 def _parts(packed: Array, heads: int) -> list[Tensor]:

@@ -19,6 +19,7 @@ ATTACKS = {
     "nettack": attack.Nettack(degree_cutoff=None),
     "metattack": attack.Metattack(degree_cutoff=None),
     "prbcd": attack.PRBCD(epochs=10),
+    "transferred": attack.TransferredPRBCD(),
     "adaptive": attack.AdaptiveAttack(epochs=3),
 }
 CASES = [(name, scope) for name, a in ATTACKS.items() for scope in a.scopes]

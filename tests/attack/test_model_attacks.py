@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch_geometric import nn as pyg
 
-from robustgnn import models, nn
-from robustgnn.attack import DICE, PRBCD, AdaptiveAttack, select_targets
+from robustgnn import fit, models, nn
+from robustgnn.attack import DICE, PRBCD, AdaptiveAttack, TransferredPRBCD, select_targets
 from robustgnn.attack._descent import Descent, PRBCDAttack
 from robustgnn.attack._injection import with_injected_weights
 from tests.victims import Plain, Weighted, accuracy, dense, gcn_normalized, small, trained
@@ -127,3 +127,19 @@ def test_without_a_gradient_it_warns_and_still_attacks():
         p = AdaptiveAttack(epochs=20)(data, 10, model=model)
     assert set(p.scores) == {"transferred", "gradient-free"} and p.notes
     assert p.scores["gradient-free"] < accuracy(model, data) - 0.05
+
+
+def test_the_transferred_attack_is_prbcd_on_a_gcn_and_notices_edited_data():
+    def by_hand(data):
+        fit(
+            gcn := models.create("gcn", data.num_features, int(data.y.max()) + 1, seed=2),
+            data,
+            seed=2,
+        )
+        return PRBCD(seed=2)(data, 6, model=gcn)
+
+    data = small().clone()
+    first = TransferredPRBCD(seed=2)(data, 6)
+    assert first == by_hand(data) == TransferredPRBCD(seed=2)(data, 6)
+    data.x.copy_(data.x.roll(1, 0))
+    assert first != TransferredPRBCD(seed=2)(data, 6) == by_hand(data)

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from torch.nn.functional import cross_entropy
 
 from robustgnn import datasets, fit, models
-from robustgnn.attack import Metattack, Nettack, _metattack, _surrogate, select_targets
+from robustgnn.attack import Metattack, Nettack, _meta_gradient, _surrogate, select_targets
 from robustgnn.attack._degree_test import DegreeTest, log_likelihood
-from robustgnn.attack._nettack import FlipScores
+from robustgnn.attack._flip_scores import FlipScores
 from robustgnn.graph import SimpleGraph
 from tests.helpers import peak_megabytes
 from tests.victims import accuracy, dense, gcn_normalized, small, trained
@@ -120,7 +120,7 @@ def dense_meta_gradient(matrix, x, train, labels, nodes, wanted, weights):
 
 @pytest.mark.parametrize(("variant", "width"), [("self", 10), ("train", 10), ("self", 3)])
 def test_the_meta_gradient_equals_dense_autograd(variant, width, monkeypatch):
-    monkeypatch.setattr(_metattack, "TILE", 13)
+    monkeypatch.setattr(_meta_gradient, "TILE", 13)
     data = small(30)
     data.x, graph = data.x[:, :width].double(), SimpleGraph.of(data)
     surrogate = _surrogate.Surrogate(data, graph)
@@ -129,7 +129,7 @@ def test_the_meta_gradient_equals_dense_autograd(variant, width, monkeypatch):
     labels = data.y[nodes] if variant == "train" else torch.randint_like(nodes, 3)
     x = data.x * surrogate.scale
     wanted = dense_meta_gradient(dense(data), x, train, data.y[train], nodes, labels, initial)
-    gradient = _metattack.MetaGradient(surrogate, graph, nodes, labels, initial)
+    gradient = _meta_gradient.MetaGradient(surrogate, graph, nodes, labels, initial)
     found = torch.full_like(wanted, torch.nan)
     for top, first, tile in gradient.tiles():
         found[top : top + 13, first : first + 13] = tile
@@ -143,7 +143,7 @@ def test_the_meta_gradient_equals_dense_autograd(variant, width, monkeypatch):
         and ratio(degrees, after.tolist()) < 0.002
     }
     test = DegreeTest(graph.degree.numpy(), 0.002)
-    best = _metattack._best_flip(gradient, graph, test, graph.edges[:0])
+    best = _meta_gradient.best_flip(gradient, graph, test, graph.edges[:0])
     assert tuple(graph.pairs(best).flatten().tolist()) == max(gains, key=gains.get)
 
 

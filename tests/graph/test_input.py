@@ -4,11 +4,12 @@ import weakref
 import pytest
 import torch
 from hypothesis import given
+from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from robustgnn.graph import prepare
 from tests import dense
-from tests.helpers import FORMATS, edges, graphs
+from tests.helpers import FORMATS, edges, graphs, random_graph
 
 
 def as_dense(graph):
@@ -66,3 +67,26 @@ def test_sparse_matrices_are_checked_too():
         prepare(-torch.eye(2).to_sparse_csr())
     with pytest.raises(ValueError, match="source node id 5"):
         prepare(torch.sparse_csr_tensor([0, 1, 1], [5], [1.0], (2, 2), check_invariants=False))
+
+
+@given(st.integers(1, 400), st.integers(0, 3000), st.sampled_from([None, 0, 1]), st.booleans())
+def test_edges_in_any_order_are_sorted_and_merged(count, size, presorted, weighted):
+    edge_index = (torch.rand(2, size) ** 3 * count).long()  # with hubs, repeats and loops
+    if presorted is not None:
+        edge_index = edge_index[:, edge_index[presorted].argsort()]
+    weight = torch.rand(size).double() if weighted else torch.ones(size).double()
+    graph = prepare(edge_index, weight if weighted else None, count, dtype=torch.float64)
+    a = dense.adjacency(edge_index, weight, count)
+    assert torch.equal(torch.stack([graph.row, graph.col], 1), a.nonzero())
+    assert torch.equal(graph.indptr.diff(), (a > 0).sum(1))
+    assert_close(as_dense(graph), a)
+    assert_close(as_dense(graph.without_self_loops()), dense.without_diagonal(a))
+    assert_close(as_dense(graph.with_self_loops()), dense.with_loops(a))
+
+
+def test_the_product_of_two_graphs(small_chunks):
+    sizes = (9000, 50), (50, 70)
+    first, last = (prepare(*random_graph(t, 20 * t + s, s), (s, t)) for s, t in sizes)
+    found = last.after(first)
+    assert_close(as_dense(found), as_dense(last) @ as_dense(first))
+    assert ((found.row * 9000 + found.col).diff() > 0).all()

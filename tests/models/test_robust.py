@@ -149,3 +149,14 @@ def test_ridge_solves_the_normal_equations():
     gram = centred.t() @ centred + 2 * centred.square().sum(1).mean() * torch.eye(5)
     expected = (x - x[rows].mean(0)) @ torch.linalg.solve(gram, centred.t() @ wanted)
     assert_close(ridge(x), expected / expected.square().mean().sqrt(), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_on_a_large_graph_its_mlp_learns_the_same_from_the_labelled_rows(monkeypatch, sparse):
+    data, weights = datasets.synthetic(200, num_features=12), []
+    data.x = data.x.to_sparse_csr() if sparse else data.x
+    for large in (1000, 10):
+        monkeypatch.setattr("robustgnn.models._robust._LARGE", large)
+        fit(model := models.create("robust", 12, 5, seed=0, dropout=0.0), data)
+        weights.append(model.mlp.embed(data.x))
+    torch.testing.assert_close(*weights, atol=1e-2, rtol=1e-2)

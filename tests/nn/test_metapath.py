@@ -42,7 +42,7 @@ class TestOneNodeType(LayerContract):
 
 
 @pytest.mark.parametrize("top_t", [1, 3, 10**9])
-@pytest.mark.parametrize("heads", [1, 10])
+@pytest.mark.parametrize("heads", [1, 4, 10])
 def test_paths_that_are_no_palindromes(backend, small_chunks, top_t, heads):
     counts = {"a": 30, "b": 17, "c": 40}
     x = {"a": torch.randn(30, 3).double(), "c": torch.randn(40, 4).double()}  # none for b

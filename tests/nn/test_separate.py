@@ -8,7 +8,7 @@ from torch_geometric import nn as pyg
 
 from robustgnn.nn import SoftMedoidAggr, SoftMedoidConv, separate_ego
 from tests import dense
-from tests.helpers import FORMATS, edges, random_graph
+from tests.helpers import FORMATS, assert_same_gradients, edges, random_graph
 from tests.nn.contract import NODES, WIDTH, ConvContract, Holder, features, sides
 
 
@@ -129,3 +129,17 @@ def test_nothing_to_wrap(conv):
 def test_another_conv_is_named(conv):
     with pytest.raises(TypeError, match=rf"{type(conv).__name__} \(at model.conv\)"):
         separate_ego(Holder(conv))
+
+
+@pytest.mark.parametrize("widths", [WIDTH, (WIDTH, WIDTH), (WIDTH, 3)])
+@pytest.mark.parametrize("targets", ["same", "others", None])
+def test_fused_attention_is_the_stock_layers(widths, targets):
+    if targets == "same" and widths == (WIDTH, 3):
+        widths = -1
+    layer = separate_ego(pyg.GATConv(widths, 5, heads=3, residual=widths != -1)).double()
+    source, edge_index = features(9).requires_grad_(), random_graph()[0]
+    other = torch.randn(9, 3 if widths == (WIDTH, 3) else WIDTH).double()
+    x = {"same": source, "others": (source, other), None: (source, None)}[targets]
+    ours = layer(x, edge_index, size=(9, 9))
+    stock, _ = layer(x, edge_index, size=(9, 9), return_attention_weights=True)
+    assert_same_gradients(ours, stock, [source, *layer.parameters()])

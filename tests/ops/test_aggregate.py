@@ -7,7 +7,14 @@ from torch.testing import assert_close
 from robustgnn import ops
 from robustgnn.graph import prepare
 from tests import dense
-from tests.helpers import assert_same_gradients, edges, graphs, peak_megabytes, random_graph
+from tests.helpers import (
+    assert_same_gradients,
+    edges,
+    graphs,
+    peak_megabytes,
+    random_graph,
+    run_python,
+)
 
 FORMULAS = {"soft_medoid": dense.soft_medoid, "soft_median": dense.soft_median}
 
@@ -161,3 +168,26 @@ def test_memory_is_linear_in_the_edges():
         run(3000, 3000)
     """
     assert peak_megabytes(setup, "run(100_000, 10_000)") < 200  # the hub's pairs alone are 400 MB
+
+
+def test_soft_medoid_on_a_processor_without_avx512(tmp_path):
+    code = """
+        import torch
+        from robustgnn import ops
+        from robustgnn.ops.numba import _vectors
+        x = torch.randn(30, 19, requires_grad=True)
+        args = x, torch.randint(30, (2, 600)), torch.rand(600) / 20
+        outs = [ops.soft_medoid(*args, backend=name) for name in ("numba", "scatter")]
+        found = [(out, *torch.autograd.grad(out.square().sum(), x)) for out in outs]
+        torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
+        print(_vectors.LONG)
+    """
+    assert run_python(code, NUMBA_CPU_NAME="generic", NUMBA_CACHE_DIR=str(tmp_path)) == "8"
+
+
+@pytest.mark.parametrize("bias", [None, (5,), (40, 5)])
+def test_a_large_dense_product(monkeypatch, bias):
+    monkeypatch.setattr("robustgnn.ops._dense._REPAYS", 1)
+    x, weight, offset = (torch.randn(s, requires_grad=True) for s in ((40, 14), (5, 7), bias or ()))
+    ours = ops.linear(x[:, ::2], weight, offset if bias else None)
+    assert_same_gradients(ours, x[:, ::2] @ weight.t() + offset * bool(bias), [x, weight, offset])

@@ -21,7 +21,7 @@ def leaves(sources, targets, heads, channels, dtype=torch.float64):
     return [(3 * torch.randn(shape, dtype=dtype)).requires_grad_() for shape in shapes]
 
 
-@given(graphs(), st.sampled_from([1, 8, 11]), st.sampled_from([1, 8, 19]))
+@given(graphs(), st.sampled_from([1, 2, 3, 5, 8, 11]), st.sampled_from([1, 8, 19]))
 def test_values_and_gradients(cpu_backend, small_chunks, graph, heads, channels):
     count, edge_index, weight = graph
     inputs, weight = leaves(count + 2, count, heads, channels), weight.requires_grad_()

@@ -9,6 +9,7 @@ from ._perturbation import Perturbation
 from ._prbcd import PRBCD
 from ._random import DICE, RandomFlips
 from ._targets import select_targets
+from ._transferred import TransferredPRBCD
 
 __all__ = [
     "DICE",
@@ -20,6 +21,7 @@ __all__ = [
     "Nettack",
     "Perturbation",
     "RandomFlips",
+    "TransferredPRBCD",
     "flip_count",
     "node_list",
     "select_targets",

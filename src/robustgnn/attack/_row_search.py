@@ -1,135 +1,93 @@
-"""A greedy search for one target's flips in a relation."""
+"""MetapathFGSM's search on the real model."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from .. import ops
-from ..graph import Relation
-from ..models import flipped_paths, in_batches
-from ._rows import Paths, Rows
-from ._victim import gradient, margins
+from ..models import FrozenRelationModel
+from ._base import Found
+from ._contest import Contest, Judge, Trial, greedy, worst_group
+from ._row_target import Target, grouped
+from ._rows import Paths, Rows, ThroughLayer, follows_flips, neighbours_vote, purifying_layers
+from ._victim import NO_GRADIENT, Harm, typical_margin
 
-Judge = Callable[[list[Tensor]], Tensor]
-"""From sets of flips to the target's margin under each."""
-Propose = Callable[[Tensor, int], list[Tensor]]
-"""Given the flips so far and a step's size, groups of that many further flips."""
-
-_STEPS = 8
-_ANCHORS = 2
+_FULL_TRIES = 2  # from each list, where a try is a pass over the whole graph
 
 
-class Target:
-    """A node to harm, and the pairs that may do it: its own, and those of a few neighbours."""
+class RowSearch:
+    """Searches in turn, until one has made the target clearly wrong."""
 
-    def __init__(self, graph: Relation, metapaths: Paths, node: int, label: Tensor) -> None:
-        self.graph, self.metapaths, self.node, self.label = graph, metapaths, node, label
-
-    def blocks(self, ids: Tensor) -> list[Tensor]:
-        """For the node, and for each anchor that it has after these flips, the ids of its pairs."""
-        graph, found = self.graph, []
-        for side in (0, 1) if graph.directed else (1,):
-            others = torch.arange(graph.shape[1 - side], device=self.label.device)
-            for anchor in self._anchors(side, ids):
-                ends = others if graph.bipartite else others[others != anchor]
-                pairs = [ends, ends]
-                pairs[side] = torch.full_like(ends, anchor)
-                found.append(
-                    (graph.key[2 * side] != graph.node_type, graph.ids(torch.stack(pairs)))
-                )
-        return [pairs for _, pairs in sorted(found, key=lambda block: block[0])]
-
-    def _anchors(self, side: int, ids: Tensor) -> list[int]:
-        """The nearest nodes of that end's type. Those with the fewest edges pass most on; the
-        one that was flipped last may need another flip to look real."""
-        graph, name = self.graph, self.graph.key[2 * side]
-        if name == graph.node_type:
-            return [self.node]
-        ends = [
-            path[at:] for path in self.metapaths for at, key in enumerate(path) if key[0] == name
+    def __init__(
+        self, model: FrozenRelationModel, metapaths: Paths, tries: int, transfer: Any
+    ) -> None:
+        self.model, self.tries, self.transfer = model, tries, transfer
+        self.clean, graph = model(model.graph.edge_index), model.graph
+        self.enough = Harm(1, 0.1 * typical_margin(self.clean))
+        self.votes = [
+            neighbours_vote(graph, metapaths, self.clean, prior) for prior in (True, False)
         ]
-        if not ends:
-            return []
-        row = flipped_paths(
-            graph, ops.Metapaths(graph.unit_relations), ids.new_tensor([self.node]), ids, ids * 0
-        )
-        near = row.dense(min(ends, key=len), False).flatten().nonzero().flatten()
-        relation = graph.unit_relations[graph.key]
-        degree = (relation if side else relation.flipped()).degree()
-        made = graph.pairs(ids)[side]
-        lone = near[degree[near].argsort(stable=True)[:_ANCHORS]]
-        return list(dict.fromkeys([*lone.tolist(), *made[torch.isin(made, near)][-1:].tolist()]))
+        self.exact = model.encoded is not None
+        layers = [] if self.exact else purifying_layers(model.model, graph.node_type)
+        through = [rows for layer in layers[-1:] if (rows := ThroughLayer(model, layer)).usable]
+        self.rows: Rows | None = model.rows if self.exact else next(iter(through), None)
+        self.has_gradient = self.rows is not None and follows_flips(self.rows, graph)
 
-    @cached_property
-    def edges(self) -> Tensor:
-        """Those of the first block."""
-        first = next(iter(self.blocks(self.label[:0])), self.label[:0])
-        return first[self.graph.has(first)]
+    def __call__(self, target: Target, budget: int) -> Found:
+        none = target.label[:0]
 
-    def judge(self, rows: Rows) -> Judge:
-        def judged(trials: list[Tensor]) -> Tensor:
-            batches = in_batches([self.node] * len(trials), trials)
-            return self.margins(torch.cat([rows(*batch) for batch in batches]))
+        def real(trials: list[Tensor]) -> list[Harm]:
+            return target.harms(self.model.each(target.graph, [target.node] * len(trials), trials))
 
-        return judged
+        contest = Contest(real, 1)
+        contest.notes = [] if self.has_gradient else [NO_GRADIENT]
 
-    def margins(self, logits: Tensor) -> Tensor:
-        return margins(logits, self.label.expand(len(logits)))
+        @cache
+        def voted() -> list[Tensor]:
+            order = self.clean[target.node].argsort(descending=True)
+            rivals, count = order[order != target.label].tolist(), self.tries + budget
+            aims = [(self.votes[0], rival) for rival in rivals[:2]] + [(self.votes[1], rivals[0])]
+            return [
+                ids for rows, rival in aims for ids in target.steepest(rows, none, count, rival)[:2]
+            ]
 
-    def steepest(
-        self, rows: Rows, ids: Tensor, count: int, rival: int | None = None
-    ) -> list[Tensor]:
-        """For each block, its most promising further flips: ``count`` of the first, and a quarter
-        as many of the others. The list is empty if there is no gradient.
+        def search(judge: Judge, rows: Rows | None, tries: int, start: Tensor) -> Tensor:
+            def propose(ids: Tensor, size: int) -> list[Tensor]:
+                ranked = (
+                    target.steepest(rows, ids, size * tries) if rows and self.has_gradient else []
+                )
+                others = grouped(
+                    [*voted(), target.edges], ids, size, -(-tries // 3) if ranked else tries
+                )
+                return grouped(ranked, ids, size, tries) + others
 
-        Args:
-            rival: The class to help; by default the best of the wrong ones.
-        """
-        blocks = self.blocks(ids)
-        pairs = torch.cat([*blocks, ids])
-        amounts = torch.zeros(len(pairs), device=ids.device)
-        amounts[len(pairs) - len(ids) :] = 1
-        with torch.enable_grad(), ops.relaxed():
-            logits = rows(ids.new_tensor([self.node]), pairs, pairs * 0, amounts.requires_grad_())
-            margin = (
-                self.margins(logits) if rival is None else logits[0, self.label] - logits[0, rival]
+            return greedy(
+                worst_group(judge, propose), Trial(judge([start])[0], start), budget, self.enough
             )
-            found = gradient(margin.sum(), amounts)
-        if not found.any():
-            return []
-        slopes = found.masked_fill(torch.isin(pairs, ids), torch.inf).split(
-            [*map(len, blocks), len(ids)]
-        )
-        ranked = []
-        for i, block in enumerate(blocks):
-            best = slopes[i].topk(min(-(-count // 4) if i else count, len(block)), largest=False)
-            ranked.append(block[best.indices[best.values < torch.inf]])
-        return ranked
 
+        def own(start: Tensor) -> Tensor:
+            if self.rows is None:
+                return search(real, None, _FULL_TRIES, start)
+            return search(target.judge(self.rows), self.rows, self.tries, start)
 
-def grouped(ranked: Sequence[Tensor], ids: Tensor, size: int, most: int) -> list[Tensor]:
-    """From each list, the first few groups of flips that are not made yet."""
-    fresh = (flips[~torch.isin(flips, ids)][: size * most] for flips in ranked)
-    return [group for flips in fresh if len(flips) for group in flips.split(size)]
+        def isolating() -> Tensor:
+            """Removals may do nothing until the last edge goes, which no single step foresees."""
+            added = (
+                ids[~target.graph.has(ids)]
+                for ids in (next(iter(contest.trials.values())).ids, *voted())
+            )
+            return own(torch.cat([torch.cat([*added])[:1], target.edges]))
 
-
-def greedy(judge: Judge, propose: Propose, start: Tensor, budget: int, enough: float) -> Tensor:
-    """Adds the worst group of flips, a few times or until the margin is under ``enough``.
-    Returns the flips with the lowest margin met."""
-    ids = start
-    best, lowest = ids, float(judge([ids]))
-    for left in range(min(budget - len(ids), _STEPS), 0, -1):
-        groups = [] if lowest < enough else propose(ids, math.ceil((budget - len(ids)) / left))
-        if not groups:
-            break
-        trials = [torch.cat([ids, group]) for group in groups]
-        margin, at = judge(trials).min(0)
-        ids = trials[int(at)]
-        if margin <= lowest:
-            best, lowest = ids, float(margin)
-    return best
+        searches = {"gradient" if self.has_gradient else "gradient-free": lambda: own(none)}
+        if 0 < len(target.edges) < budget:
+            searches["isolating"] = isolating
+        if self.rows and not self.exact:
+            searches["gradient-free"] = lambda: search(real, None, _FULL_TRIES, none)
+        searches["transferred"] = lambda: self.transfer()(target, budget)
+        for name, run in searches.items():
+            if contest.enter(name, run()) > self.enough:
+                break
+        return contest.result()

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from ..graph import SimpleGraph
+from ._contest import Trial, greedy, worst_group
 from ._proposals import Draw, Local
 from ._random import shuffled
 from ._victim import NoGradient, Victim, gradient
 
 Rank = Callable[[Tensor, int], Tensor]
 """Given the flips so far, up to this many further pairs, the most promising first."""
-_GREEDY_STEPS = 8
 
 
 def fresh(draw: Draw) -> Rank:
@@ -44,18 +44,10 @@ def steepest(victim: Victim, draw: Local) -> Rank:
     return rank
 
 
-def greedy(victim: Victim, budget: int, rank: Rank, tries: int) -> Tensor:
+def climb(victim: Victim, budget: int, rank: Rank, tries: int) -> Tensor:
     """Grows the flips in a few steps, each time by the worst of several groups."""
-    ids = victim.graph.edges[:0]
-    best, harm = ids, victim.harm(victim.clean)
-    for left in range(min(budget, _GREEDY_STEPS), 0, -1):
-        size = math.ceil((budget - len(ids)) / left)
-        trials = [torch.cat([ids, group]) for group in rank(ids, size * tries).split(size)]
-        harms = [victim.harm(victim.logits(trial)) for trial in trials]
-        ids = trials[harms.index(max(harms))]
-        if max(harms) >= harm:
-            best, harm = ids, max(harms)
-    return best
+    step = worst_group(victim.judge, lambda ids, size: list(rank(ids, size * tries).split(size)))
+    return greedy(step, Trial(victim.harm(victim.clean), victim.graph.edges[:0]), budget)
 
 
 def evolve(victim: Victim, budget: int, rank: Rank, steps: Iterable[int]) -> Tensor:

@@ -33,6 +33,11 @@ def margins(scores: Tensor, labels: Tensor) -> Tensor:
     return scores.gather(1, index)[:, 0] - scores.scatter(1, index, -torch.inf).amax(1)
 
 
+def typical_margin(logits: Tensor) -> float:
+    best = logits.topk(2).values
+    return float((best[:, 0] - best[:, 1]).median()) or 1.0
+
+
 def gradient(loss: Tensor, amounts: Tensor) -> Tensor:
     """Zeros where there is none, or no finite one."""
     if not loss.requires_grad:
@@ -62,9 +67,7 @@ class Victim:
         self.model, self.weighted, self.graph = model, weighted, graph
         self.nodes, self.labels = nodes, labels
         self.clean = self.logits(graph.edges[:0])
-        best = self.clean.topk(2).values
-        self.scale = float((best[:, 0] - best[:, 1]).median()) or 1.0
-        """A typical margin, so that overconfident logits cannot hide the gradient."""
+        self.scale = typical_margin(self.clean)  # or overconfident logits could hide the gradient
 
     def logits(self, ids: Tensor) -> Tensor:
         """From the real model, with these pairs flipped."""
@@ -104,3 +107,6 @@ class Victim:
     def harm(self, logits: Tensor) -> Harm:
         wrong = int((logits[self.nodes].argmax(1) != self.labels).sum())
         return Harm(wrong, float(self.losses(logits).mean()))
+
+    def judge(self, trials: list[Tensor]) -> list[Harm]:
+        return [self.harm(self.logits(ids)) for ids in trials]

@@ -64,8 +64,8 @@ def perturbation_enlargement(
     """
     check_count("samples", samples)
     paths = check_metapaths(metapaths or default_metapaths(data))
-    graph = Relation.chosen(data, relation)
     if perturbations is None:
+        graph = Relation.chosen(data, relation)
         with seeded(seed):
             ids = torch.randint(graph.num_pairs, (samples,)).to(graph.edges)
         nodes = graph.pairs(ids)[graph.side]

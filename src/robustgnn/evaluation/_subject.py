@@ -14,8 +14,8 @@ from torch_geometric.data import Data, HeteroData
 
 from .._random import seeded
 from ..graph import SimpleGraph, default_metapaths, node_store
-from ..models import create, frozen, names
-from ..training import classes, fit
+from ..models import create_for, frozen, names, widths_of
+from ..training import fit
 from ._identity import identity
 from ._store import Store
 
@@ -42,17 +42,15 @@ def build_model(
 ) -> Module:
     """A model by name, from ``recipe()``, or from ``recipe(in_channels, out_channels)``."""
     check_recipe(recipe, data)
+    if isinstance(recipe, str):
+        typed = isinstance(data, HeteroData)
+        options = {"metapaths": metapaths or default_metapaths(data)} if typed else {}
+        return create_for(recipe, data, seed, **options)
     x = node_store(data).x
-    options: dict[str, Any] = {}
-    widths = x.size(1), max(int(classes(data).max()) + 1, 2)
     with seeded(seed, x.device):
-        if isinstance(recipe, str):
-            if isinstance(data, HeteroData):
-                options["metapaths"] = metapaths or default_metapaths(data)
-            return create(recipe, *widths, **options).to(x.device, x.dtype)
         parameters = inspect.signature(recipe).parameters.values()
         needs = any(p.default is p.empty and p.kind < p.KEYWORD_ONLY for p in parameters)
-        model = recipe(*widths) if needs else recipe()
+        model = recipe(*widths_of(data)) if needs else recipe()
     if not isinstance(model, Module):
         raise TypeError(f"Expected the factory to return a Module, got {type(model).__name__}")
     return model.to(x.device)

@@ -10,22 +10,21 @@ import torch
 from torch_geometric.data import Data
 
 from ..attack import (
-    PRBCD,
     AdaptiveAttack,
     Attack,
     MetapathFGSM,
     Metattack,
     Nettack,
     Perturbation,
+    TransferredPRBCD,
     node_list,
     select_targets,
 )
 from ..graph import Relation, SimpleGraph
-from ..training import classes, fit, labelled
+from ..training import classes, labelled
 from ._enlargement import perturbation_enlargement
 from ._homophily import analyze_changes
 from ._store import Store
-from ._subject import build_model
 
 AUTO_FLIP_PAIRS = 2e10
 """Flips × node pairs: past this, which takes some ten minutes, Metattack runs on request only."""
@@ -86,13 +85,9 @@ class Threat:
     def _run(self, attack: str, budget: Any) -> Any:
         if self.relation is not None:
             return self.adaptive({})(self.data, budget, targets=self.targets)
-        call: Any = {"metattack": Metattack, "nettack": Nettack}.get(attack)
-        if call:
-            return call(**self.options)(self.data, budget, targets=self.targets)
-        surrogate = build_model("gcn", self.data, self.seed)
-        fit(surrogate, self.data, **self.options)
-        call = PRBCD(mask=self.mask, **self.options)
-        return call(self.data, budget, model=surrogate, targets=self.targets)
+        calls = {"metattack": Metattack, "nettack": Nettack}
+        call: Any = calls.get(attack, partial(TransferredPRBCD, mask=self.mask))
+        return call(**self.options)(self.data, budget, targets=self.targets)
 
     def scored(self, perturbation: Perturbation) -> list[int]:
         return self.nodes if perturbation.target is None else [perturbation.target]

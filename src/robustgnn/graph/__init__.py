@@ -22,7 +22,8 @@ from ._relations import (
     relation_product,
     row_bounds,
 )
-from ._simple import SimpleGraph, stored_edges, without_edges
+from ._simple import SimpleGraph
+from ._stores import stored_edges, without_edges
 from ._unit import UnitGraph
 
 __all__ = [

@@ -10,7 +10,7 @@ from torch_geometric.data import HeteroData
 
 from ._csr import CSRGraph
 from ._relations import EdgeType, prepare_relations
-from ._simple import stored_edges
+from ._stores import stored_edges
 
 
 def labelled_type(data: HeteroData) -> str:

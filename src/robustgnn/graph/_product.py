@@ -13,7 +13,7 @@ CSR = tuple[Array, Array, Array]
 
 
 @helper
-def _pop(bits: Array, word: int) -> int:
+def _pop(bits: Array, word: int) -> np.int64:
     """Clears the lowest bit of a word, and returns its place in the whole set."""
     place = word * 64 + np.int64(trailing_zeros(bits[word]))
     bits[word] &= bits[word] - np.uint64(1)

@@ -17,7 +17,8 @@ from ._csr import CSRGraph
 from ._hetero import added_metapaths, labelled_type, relations_of, reverses
 from ._input import prepare
 from ._relations import EdgeType, relation_product
-from ._simple import SimpleGraph, refuse_weights, store_edges
+from ._simple import SimpleGraph
+from ._stores import refuse_weights, store_edges
 
 RelationName = str | Sequence[str] | None
 """An edge type, or its middle word; by default the largest relation at the labelled type."""

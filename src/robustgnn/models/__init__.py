@@ -6,7 +6,7 @@ from ._freeze import frozen
 from ._frozen import FrozenModel, weights_fingerprint
 from ._frozen_relation import FrozenRelationModel, flipped_paths, in_batches
 from ._metapath import MetapathClassifier
-from ._registry import create, names
+from ._registry import create, create_for, names, widths_of
 from ._robust import PARTS
 
 __all__ = [
@@ -16,10 +16,12 @@ __all__ = [
     "MetapathClassifier",
     "NodeClassifier",
     "create",
+    "create_for",
     "flipped_paths",
     "frozen",
     "in_batches",
     "names",
     "sparsified",
     "weights_fingerprint",
+    "widths_of",
 ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -33,6 +34,13 @@ class FrozenModel:
     def is_local(self) -> bool:
         """Whether graphs side by side give the same logits as each alone."""
         return self.is_ours and bool(self.model.is_local)
+
+    @cached_property
+    def settled(self) -> Tensor:
+        """Which nodes are known to ignore the graph."""
+        if self.is_ours and hasattr(self.model, "settled"):
+            return self.model.settled(self.x)  # type: ignore[operator]
+        return torch.zeros(self.num_nodes, dtype=torch.bool)
 
     def repeated(self, times: int) -> FrozenModel:
         """A local model, for this many graphs side by side."""

@@ -5,8 +5,9 @@ from functools import partial
 from typing import Any
 
 from .._random import seeded
-from ..graph import check_option
+from ..graph import check_option, node_store
 from ..nn import GDC, JaccardPrune, LowRankAdj, SoftMedianAggr, SoftMedoidAggr
+from ..training import classes
 from ._attention import FAGCN, GAT, GNNGuard
 from ._base import NodeClassifier
 from ._cpgnn import CPGNN
@@ -122,3 +123,14 @@ def create(
         )
     with seeded(seed):
         return known[name](in_channels, out_channels, **options)
+
+
+def widths_of(data: Any) -> tuple[int, int]:
+    """The numbers of features and of classes."""
+    return node_store(data).x.size(1), max(int(classes(data).max()) + 1, 2)
+
+
+def create_for(name: str, data: Any, seed: int, **options: Any) -> Any:
+    """:func:`create`, with the data's widths, device and type."""
+    x = node_store(data).x
+    return create(name, *widths_of(data), seed=seed, **options).to(x.device, x.dtype)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot
+from torch_geometric.data import Data
 
 from .. import ops
 from ..graph import Adjacency, CSRGraph, check_option, prepare, stored_edges
@@ -21,10 +21,8 @@ from ._ridge import Ridge, to_unit_size
 PARTS = ("self-training", "mlp", "labels", "two-hop", "settling")
 _FEW = 128  # of the components, for what learns from the training labels alone
 _STEPS = 25
+_LARGE = 10_000  # nodes
 _PULL = 0.003  # holds the calibrated weights to their initial values
-
-_taught: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
-"""For each model, a weak reference to the optimizer of its last training step."""
 
 
 class _Nodes(NamedTuple):
@@ -124,21 +122,19 @@ class Robust(NodeClassifier):
         )
 
     def training_step(self, data: Any, optimizer: torch.optim.Optimizer) -> Tensor:
-        """The first step with an optimizer does everything, and later ones nothing."""
-        if self not in _taught or _taught[self]() is not optimizer:
-            self._learn(data, optimizer.defaults["lr"], optimizer.defaults["weight_decay"])
-            _taught[self] = weakref.ref(optimizer)
+        """Nothing is left to learn after :meth:`before_first_epoch`."""
         train, labels = labelled(data, "train_mask")
         with torch.no_grad():
             return cross_entropy(self(data.x, stored_edges(data), data.edge_weight)[train], labels)
 
     @torch.no_grad()
-    def _learn(self, data: Any, lr: float, weight_decay: float) -> None:
+    def before_first_epoch(self, data: Any, optimizer: torch.optim.Optimizer) -> None:
         (train, labels), held = labelled(data, "train_mask"), labelled(data, "val_mask")
         self._forget()
         self.basis.adapt(data.x)
         if "mlp" not in self.without:
-            fit(self.mlp, data, seed=None, lr=lr, weight_decay=weight_decay, progress=False)
+            rates = {key: optimizer.defaults[key] for key in ("lr", "weight_decay")}
+            fit(self.mlp, _labelled_part(data), seed=None, progress=False, **rates)
         z, mlp = self.basis(data.x), self.mlp.eval().embed(data.x)
         self.mlp.train(self.training)
         self.mlp_scale *= to_unit_size(mlp - mlp.mean(1, keepdim=True))
@@ -192,6 +188,16 @@ class Robust(NodeClassifier):
             return total
 
         optimizer.step(loss)
+
+
+def _labelled_part(data: Data) -> Data:
+    """Of a large graph, only the rows that an MLP learns from."""
+    if data.num_nodes <= _LARGE:
+        return data
+    rows = (data.train_mask | data.val_mask).nonzero().flatten()
+    x = data.x if data.x.layout == torch.strided else data.x.to_sparse_coo()
+    parts = {key: data[key][rows] for key in ("y", "train_mask", "val_mask")}
+    return Data(x.index_select(0, rows), **parts)
 
 
 def _twice_averaged(x: Tensor, graph: CSRGraph) -> Tensor:

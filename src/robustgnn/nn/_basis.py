@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from .. import ops
-from ..graph import CSRGraph, check_count, compute_dtype, densified, inverse, sparse_rows, totals
+from ..graph import CSRGraph, check_count, compute_dtype, densified, sparse_rows, totals
 
 _SPARE, _PASSES = 16, 6  # of the subspace iteration
 
@@ -62,7 +62,7 @@ class FeatureBasis(torch.nn.Module):
         )
         self.is_text.fill_(bool((values >= 0).all() and 2 * used.sum() < count * x.size(1)))
         if self.is_text:
-            self.scale.copy_((count / (1 + used)).log1p())
+            self.scale.copy_(ops.rarity(used, count))
         else:
             spread = densified(x).double().std(0, correction=0).nan_to_num()
             self.scale.copy_(torch.where(spread > 0, 1 / spread, 1))
@@ -84,10 +84,7 @@ class FeatureBasis(torch.nn.Module):
         if x.layout == torch.strided:
             x = x.to(compute_dtype(x.dtype)) * self.scale
             return normalize(x, dim=1) if self.is_text else x
-        rows = sparse_rows(x)
-        rows = CSRGraph(rows.pattern, rows.weight * self.scale[rows.col])
-        lengths = totals(rows.weight.square(), rows.row, len(x))
-        return rows.scaled(inverse(lengths, 0.5)) if self.is_text else rows
+        return ops.weighed_rows(sparse_rows(x), self.scale, bool(self.is_text))
 
     def _projected(self, weighed: Tensor | CSRGraph, basis: Tensor) -> Tensor:
         basis = basis.to(compute_dtype(basis.dtype))

@@ -11,7 +11,8 @@ from torch_geometric.nn.resolver import aggregation_resolver
 from .. import ops
 from ..graph import Adjacency, GraphLike, check_count, check_option, densified
 from ._aggr import RobustAggregation
-from ._layer import EgoMix, Features, GraphLayer
+from ._ego_mix import EgoMix
+from ._layer import Features, GraphLayer
 from ._linear import Linear
 
 

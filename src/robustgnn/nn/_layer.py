@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
-import torch
 from torch import Tensor
-from torch.nn import Parameter
 from torch_geometric.nn import MessagePassing
 
 from .. import ops
@@ -59,25 +56,3 @@ class GraphLayer(MessagePassing):
             return edge_weight
         mask = self._edge_mask.sigmoid() if self._apply_sigmoid else self._edge_mask
         return mask if edge_weight is None else mask * edge_weight
-
-
-class EgoMix(torch.nn.Module):
-    """The ego term's share α, fixed or learned; a learned one stays within (0, 1)."""
-
-    def __init__(self, alpha: float, learn: bool) -> None:
-        super().__init__()
-        if not (0 < alpha < 1 if learn else 0 <= alpha <= 1):
-            raise ValueError(f"Expected 'alpha' in {'(0, 1)' if learn else '[0, 1]'}, got {alpha}")
-        self.initial = float(alpha)
-        self.logit = Parameter(torch.empty(())) if learn else None
-        self.reset_parameters()
-
-    def reset_parameters(self) -> None:
-        if self.logit is not None:
-            torch.nn.init.constant_(self.logit, math.log(self.initial / (1 - self.initial)))
-
-    def forward(self) -> float | Tensor:
-        return self.initial if self.logit is None else self.logit.sigmoid()
-
-    def extra_repr(self) -> str:
-        return f"alpha={self.initial}, learn={self.logit is not None}"

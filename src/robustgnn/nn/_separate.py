@@ -4,11 +4,29 @@ import copy
 import warnings
 
 from torch.nn import Module
-from torch_geometric.nn import GraphConv, MessagePassing, SAGEConv
+from torch_geometric.nn import (
+    GATConv,
+    GATv2Conv,
+    GCNConv,
+    GINConv,
+    GraphConv,
+    MessagePassing,
+    SAGEConv,
+)
 
-from ._adapters import ADAPTERS, Separated
+from ._adapters import Separated, SeparatedGCN, SeparatedGIN, SeparatedSoftMedoid
+from ._attention_adapters import SeparatedGAT, SeparatedGATv2
 from ._ego_conv import EgoNeighborSeparateConv
+from ._soft_medoid_conv import SoftMedoidConv
 from ._step import GraphStep
+
+ADAPTERS: dict[type, type[Separated]] = {
+    GCNConv: SeparatedGCN,
+    GATConv: SeparatedGAT,
+    GATv2Conv: SeparatedGATv2,
+    GINConv: SeparatedGIN,
+    SoftMedoidConv: SeparatedSoftMedoid,
+}
 
 
 def separate_ego(model: Module, alpha: float = 0.7, learn_alpha: bool = False) -> Module:

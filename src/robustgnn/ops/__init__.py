@@ -17,10 +17,11 @@ from ._metapath import attention_edges, purified_attention
 from ._nearest import nearest
 from ._paths import Metapaths
 from ._relaxed import is_relaxed, relaxed
-from ._similarity import edge_similarity, unit_rows
+from ._similarity import edge_similarity
 from ._top_k import top_k, top_positions
 from ._truncate import low_rank
 from ._two_hop import two_hop
+from ._words import rarity, unit_rows, weighed_rows
 
 __all__ = [
     "FlippedMetapaths",
@@ -39,6 +40,7 @@ __all__ = [
     "low_rank",
     "nearest",
     "purified_attention",
+    "rarity",
     "relaxed",
     "requested_backend",
     "soft_median",
@@ -48,5 +50,6 @@ __all__ = [
     "two_hop",
     "unit_rows",
     "use_backend",
+    "weighed_rows",
     "weighted_sum",
 ]

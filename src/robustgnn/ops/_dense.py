@@ -20,7 +20,10 @@ def dense_linear(
     plain = not (x.is_cpu and x.dtype == weight.dtype == torch.float32 and x.dim() == 2)
     if plain or torch.compiler.is_compiling() or not (again or len(x) * weight.numel() >= _REPAYS):
         return functional.linear(x, weight, bias)
-    image, row = x.reshape(1, len(x), 1, -1).permute(0, 3, 1, 2), bias is None or bias.dim() == 1
+    image, row = (
+        x.reshape(1, len(x), 1, -1).permute(0, 3, 1, 2),
+        bias is not None and bias.dim() == 1,
+    )
     out = functional.conv2d(image, weight[..., None, None], bias if row else None)
     out = out.permute(0, 2, 3, 1).reshape(len(x), -1)
-    return out if row else out + bias
+    return out if bias is None or row else out + bias

@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..graph import CSRGraph, check_option, compute_dtype, inverse, sparse_rows, totals
+from ..graph import CSRGraph, check_option, compute_dtype, inverse, sparse_rows
 from ..graph.cache import ContentCache
 from ._aggregate import check_features, edge_dots, weighted_sum
+from ._words import squared_lengths
 
 _CROWDED = 16  # a graph with one pair in this many takes whole products
 _cache = ContentCache(capacity=16)
@@ -40,7 +41,7 @@ def edge_similarity(
         products = _by_blocks if crowded else _sparse_products if sparse else _dense_products
         dots = products(values, nodes, graph).to(graph.device, work)
         squares = (
-            values.derived("squares", partial(_squares, values))
+            values.derived("squares", partial(squared_lengths, values))
             if sparse
             else (values.square() if kind == "cosine" else values).sum(1)
         )
@@ -51,22 +52,6 @@ def edge_similarity(
         return build()
     key = graph.pattern, sparse_rows(x), kind
     return _cache.get(graph.pattern, [] if targets is None else [targets], key, build)
-
-
-def unit_rows(x: Tensor) -> CSRGraph:
-    """The features as a sparse matrix, weighed by inverse document frequency, in rows of length 1.
-    Features that are never 0 all weigh the same."""
-    check_features(x)
-
-    def build() -> CSRGraph:
-        rows = sparse_rows(x.detach().to_sparse_coo()).without_zeros()
-        rarity = (len(x) / (1 + rows.col.bincount(minlength=x.size(1)))).log1p()
-        rows = CSRGraph(rows.pattern, rows.weight * rarity[rows.col].to(rows.weight))
-        return rows.scaled(inverse(_squares(rows), 0.5))
-
-    if x.layout == torch.strided:
-        return _cache.get(x, [x.detach()], "unit", build)
-    return sparse_rows(x).derived("unit", build)
 
 
 def sparse_products(x: CSRGraph, nodes: Tensor) -> Tensor:
@@ -86,10 +71,6 @@ def _values(x: Tensor, kind: str) -> Any:
         if kind == "cosine"
         else rows.derived("sets", lambda: CSRGraph(rows.pattern, rows.weight.sign().abs()))
     )
-
-
-def _squares(rows: CSRGraph) -> Tensor:
-    return totals(rows.weight.square(), rows.row, rows.num_targets)
 
 
 def _by_blocks(x: Any, nodes: Tensor, graph: CSRGraph) -> Tensor:

@@ -52,8 +52,8 @@ def fit(
     ``model(x_dict, edge_index_dict)``, and returns logits (or a dict of them by node type). Edge
     weights go to its ``edge_weight`` or ``edge_weight_dict`` parameter, which it must then have.
     A model with a ``training_step(data, optimizer)`` method takes each step itself, and returns
-    the loss. One with ``after_last_epoch(data)`` has that called on its best weights, which
-    counts as one more epoch.
+    the loss. One with ``before_first_epoch(data, optimizer)`` has that called first, and one with
+    ``after_last_epoch(data)`` has that called on its best weights, which counts as one more epoch.
 
     Args:
         model: Left in the train or eval mode that it was found in.
@@ -120,6 +120,8 @@ def fit(
         step = getattr(model, "training_step", default_step)
         best, best_epoch, state = (-1.0, 0.0), 0, copy.deepcopy(model.state_dict())
         try:
+            if hasattr(model, "before_first_epoch"):
+                model.train().before_first_epoch(noisy(TRAINING, 0), optimizer)  # type: ignore[operator]
             for epoch in bar(range(epochs), "Training", progress):
                 model.train()
                 losses.append(torch.as_tensor(step(noisy(TRAINING, epoch), optimizer)).item())

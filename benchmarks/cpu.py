@@ -10,6 +10,7 @@ import peers
 import torch
 from graphs import pubmed
 from harness import Job, compare, megabytes, ms, timed, training_step, versus
+from peak import multiply_adds
 from sections import Graphs, Rows, in_fresh_process, main
 from torch_geometric import transforms
 from torch_geometric.nn import HANConv, SAGEConv
@@ -57,6 +58,20 @@ def aggregation_rows(graphs: Graphs) -> Rows:
                     f"{ours.extra:,.0f} / {m['plain'].extra:,.0f} MB",
                 ]
                 del calls
+
+
+def limit_rows(graphs: Graphs) -> Rows:
+    yield ["Graph", "Limit, multiply-adds a second", *(f"Width {width}" for width in WIDTHS)]
+    for name, raw in graphs.items():
+        data, jobs = nn.GDC(k=64)(raw), {}
+        graph = prepare(data.edge_index, data.edge_weight)
+        pairs = int((graph.indptr.diff() * (graph.indptr.diff() - 1) // 2).sum())
+        for width in WIDTHS:
+            x = torch.randn(data.num_nodes, width, requires_grad=True)
+            jobs[width] = training_step(partial(ops.soft_medoid, x, graph), [x])
+        times, limit = compare(jobs), multiply_adds()
+        shares = (f"{4 * pairs * width / m.seconds / limit:.0%}" for width, m in times.items())
+        yield [name, f"{limit / 1e9:.0f} billion", *shares]
 
 
 def stock_layer_rows(graphs: Graphs) -> Rows:
@@ -274,6 +289,7 @@ SECTIONS = {
         "Soft Medoid and Soft Median after GDC, forward and backward",
         aggregation_rows,
     ),
+    "limit": ("Soft Medoid's share of the arithmetic limit", limit_rows),
     "layers": ("Soft Medoid inside each layer, after GDC, 64 features", stock_layer_rows),
     "gdc": ("GDC, top 64, from scratch", gdc_rows),
     "metapath": ("`PurifyMetapathAttention` on DBLP, forward and backward", metapath_rows),

@@ -40,6 +40,11 @@ def edges(kind: str, size: int, pubmed: str) -> torch.Tensor:
 
 
 def measured(args: argparse.Namespace) -> Iterator[Row]:
+    calls = {name: make for name, make in CALLS.items() if any(w in name for w in args.only)}
+    tiny = graphs.labelled(graphs.hub(300), 16)
+    for make in calls.values() if args.graphs else ():
+        for job in make(tiny).values():  # loads the kernels
+            job()
     for kind, size in product(args.graphs, args.sizes):
         edge_index = edges(kind, size, args.pubmed)
         for width in args.widths:
@@ -48,15 +53,23 @@ def measured(args: argparse.Namespace) -> Iterator[Row]:
             data = graphs.labelled(edge_index, width)
             if kind == "Batches":
                 data.batch = torch.arange(data.num_nodes) // 20
-            for name, make in CALLS.items():
-                wanted = any(word in name for word in args.only)
-                if wanted and (name in LAYERS or width == 100) and (jobs := make(data)):
-                    found = briefly(jobs, warm=name in LAYERS or size == args.sizes[0])
+            for name, make in calls.items():
+                if (name in LAYERS or width == 100) and (jobs := make(data)):
+                    found = briefly(jobs, warm=name in LAYERS)
                     del jobs
                     ours = found.pop("ours")
                     peer = min(found, key=lambda key: found[key].seconds, default="")
                     times = f"{ours.seconds:.3g}", peer and f"{found[peer].seconds:.3g}"
-                    row = name, kind, width, size, times[0], round(ours.extra), peer, times[1]
+                    row = (
+                        name,
+                        kind,
+                        width,
+                        size,
+                        times[0],
+                        "" if name.startswith("`robustgnn") else round(ours.extra),
+                        peer,
+                        times[1],
+                    )
                     yield dict(zip(FIELDS, map(str, row), strict=True))
 
 

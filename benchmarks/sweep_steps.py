@@ -150,6 +150,8 @@ def adaptive(data: Data) -> Jobs:
 
 def fgsm(data: Data) -> Jobs:
     """Likewise, on ``han-robust``."""
+    if paths(data) > 1e8:
+        return {}
     model = robustgnn.models.create("han-robust", data.num_features, 5, metapaths=[[KEY, KEY]])
     robustgnn.fit(model, typed(data), epochs=1)
     call = partial(attack.MetapathFGSM(), budget=3, model=model, targets=[9])
@@ -188,14 +190,14 @@ TRANSFORMS: dict[str, Callable[[Data], Jobs]] = {
 ATTACKS: dict[str, Callable[[Data], Jobs]] = {
     "`Nettack`": within(1e6, partial(alone, lambda d: attack.Nettack()(d, 3, targets=[7, 8, 9]))),
     "`Metattack`": within(5e4, partial(alone, lambda d: attack.Metattack()(d, 1))),
-    "`PRBCD` on `gcn`": within(2e5, partial(prbcd, "gcn")),
+    "`PRBCD` on `gcn`": within(1e6, partial(prbcd, "gcn")),
     "`PRBCD` on PyG's GCN": within(1.1e5, partial(prbcd, "pyg-gcn")),
     "`DICE`": within(1e6, partial(alone, lambda d: attack.DICE()(d, 0.05))),
     "`RandomFlips`": within(1e6, random_flips),
-    "`AdaptiveAttack`": within(2e5, adaptive),
+    "`AdaptiveAttack`": within(1e6, adaptive),
     "`MetapathFGSM`": within(2e5, fgsm),
-    "Smoothing `gcn`": within(2e5, partial(smoothing, "gcn")),
+    "Smoothing `gcn`": within(1e6, partial(smoothing, "gcn")),
     "Smoothing PyG's GCN": within(2e5, partial(smoothing, "pyg-gcn")),
     "`audit`": within(1e6, audit),
-    "`robustgnn audit`": within(2e5, command),
+    "`robustgnn audit`": within(1e6, command),
 }

@@ -3,27 +3,26 @@
 from __future__ import annotations
 
 import argparse
-import copy
+from itertools import product
 from statistics import fmean
 from typing import Any
 
 import torch
-from torch.nn.functional import cross_entropy, normalize
+from run import SCALED, load
+from torch.nn.functional import cross_entropy
 from torch_geometric.data import Data
 
 import robustgnn
-from robustgnn.attack import Metattack, Nettack, select_targets
+from robustgnn.attack import Metattack, Nettack, Perturbation, select_targets
 from robustgnn.evaluation import accuracy, build_model
+from robustgnn.training import NodeTask
 
-CHANGES = "as it is", "last epoch", "features sum to 1"
+CHANGES = "as in the tables", "last epoch", "other scaling"
 
 
-def trained(name: str, data: Data, seed: int, change: str) -> tuple[Any, Data]:
-    data = copy.copy(data)
-    if change == CHANGES[2]:
-        data.x = normalize(data.x, p=1)
+def trained(name: str, data: Data, seed: int, last: bool = False) -> tuple[Any, Data]:
     model: Any = build_model(name, data, seed)
-    if change != CHANGES[1]:
+    if not last:
         robustgnn.fit(model, data, seed=seed)
         return model, data
     torch.manual_seed(seed)
@@ -36,58 +35,54 @@ def trained(name: str, data: Data, seed: int, change: str) -> tuple[Any, Data]:
     return model, data
 
 
-def split(name: str, seed: int) -> Any:
-    return robustgnn.datasets.load(name, split=(0.1, 0.1, 0.8), seed=seed)
-
-
 def show(title: str, scores: dict[str, list[float]]) -> None:
     print(
         title, *(f"{key}: {100 * fmean(s):.1f}" for key, s in scores.items()), sep=" | ", flush=True
     )
 
 
-def clean() -> None:
-    """Citeseer, over more splits than the tables have."""
-    for model in ("mlp", "gcn", "graphsage", "cpgnn", "gnnguard", "h2gcn-svd", "graphsage-svd"):
+def features() -> None:
+    """Validation accuracy on raw features, and on those scaled to sum 1."""
+    models = "mlp", "gcn", "graphsage", "cpgnn", "gnnguard", "appnp", "gprgnn", "fagcn", "h2gcn"
+    for name in ("cora", "citeseer"):
         scores = {
-            change: [
-                accuracy(*trained(model, split("citeseer", s), s, change)) for s in range(3, 9)
+            label: [
+                NodeTask(*trained(model, load(name, seed, scaled), seed)).accuracy("val_mask")
+                for model, seed in product(models, range(3))
             ]
-            for change in CHANGES[::2]
+            for label, scaled in {"raw": False, "scaled": True}.items()
         }
-        show(f"citeseer {model}", scores)
+        show(name, scores)
+
+
+def variants(name: str, model: str, poison: Perturbation | None, flips: Any = ()) -> None:
+    scores = {}
+    for change in CHANGES:
+        data = load(name, 0, (name in SCALED) != (change == CHANGES[2]))
+        data = poison.apply(data) if poison else data
+        scores[change] = [accuracy(*trained(model, data, 0, change == CHANGES[1]), flips)]
+    show(f"{name} {model}", scores)
 
 
 def nettack() -> None:
     """Evasion, on 300 targets."""
-    for name, models in {
-        "cora": ["h2gcn", "fagcn"],
-        "citeseer": ["gprgnn", "fagcn", "graphsage-svd"],
-        "fb100": ["gprgnn", "fagcn", "h2gcn"],
-    }.items():
-        data = split(name, 0)
+    for name in ("cora", "citeseer", "fb100"):
+        data = load(name, 0)
         flips = Nettack()(data, "degree", targets=select_targets(data, 300))
-        for model in models:
-            show(
-                f"{name} {model}",
-                {c: [accuracy(*trained(model, data, 0, c), flips)] for c in CHANGES},
-            )
+        for model in ("gprgnn", "fagcn", "h2gcn"):
+            variants(name, model, None, flips)
 
 
 def metattack() -> None:
-    """Poisoning on Cora, with and without the degree test."""
-    data = split("cora", 0)
+    """Poisoning on Cora, with the degree test and then without."""
     for cutoff in (0.004, None):
-        attacked = Metattack(degree_cutoff=cutoff)(data, 0.2).apply(data)
+        poison = Metattack(degree_cutoff=cutoff)(load("cora", 0), 0.2)
         for model in ("gcn", "h2gcn"):
-            show(
-                f"{cutoff=} {model}",
-                {c: [accuracy(*trained(model, attacked, 0, c))] for c in CHANGES},
-            )
+            variants("cora", model, poison)
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (clean, nettack, metattack)}
+    parts = {part.__name__: part for part in (features, nettack, metattack)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
     for part in parser.parse_args().parts:

@@ -10,11 +10,15 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from torch.nn.functional import normalize
+
 import robustgnn
 
 HERE = Path(__file__).parent
 RESULTS, FIELDS = HERE / "results.csv", ["table", "data", "model", "seed", "measure", "value"]
 GRAPHS = ["cora", "citeseer", "fb100", "snap"]
+SCALED = ["citeseer"]
+"""Where each node's features are scaled to sum 1; see ``differences.py features``."""
 CERTIFIED = ["gcn", "graphsage", "cpgnn", "appnp", "gprgnn", "fagcn", "gat", "h2gcn"]
 DEFENDED = ["gcn-svd", "graphsage-svd", "gcn-smgdc", "graphsage-smgdc", "h2gcn-svd", "h2gcn-smgdc"]
 PAPER = ["mlp", *CERTIFIED, "gnnguard", *DEFENDED, "prognn"]
@@ -76,9 +80,16 @@ def append(path: Path, key: list[str], values: dict[str, Any], began: float) -> 
     print(*key, values, flush=True)
 
 
-def measure(table: str, name: str, model: str, seed: int, cache: Path) -> dict[str, Any]:
+def load(name: str, seed: int, scaled: bool | None = None) -> Any:
     """Each seed has its own random 10/10/80 split, as in the paper."""
     data = robustgnn.datasets.load(name, split=(0.1, 0.1, 0.8), seed=seed)
+    if name in SCALED if scaled is None else scaled:
+        data.x = normalize(data.x, p=1)
+    return data
+
+
+def measure(table: str, name: str, model: str, seed: int, cache: Path) -> dict[str, Any]:
+    data = load(name, seed)
     options = dict(TABLES[table].options)
     if "certify" in options:
         samples = 10_000 if model in SLOW_TO_CERTIFY else 100_000

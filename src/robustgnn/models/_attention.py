@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import Dropout, ModuleList, Parameter
+from torch.nn import ModuleList, Parameter
 from torch.nn.functional import elu
 from torch_geometric.nn.inits import glorot, zeros
 
@@ -14,6 +14,7 @@ from .. import ops
 from ..graph import Adjacency, CSRGraph, GraphLike, check_count
 from ..nn import GuardAttention, Linear
 from ._base import NodeClassifier, WithFeatures
+from ._dropout import Dropout
 from ._features import sparsified
 from ._networks import GCN
 

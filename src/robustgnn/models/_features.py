@@ -31,12 +31,3 @@ def sparsified(x: Tensor) -> Tensor:
     positions = sparse.indices()[0] * x.size(1) + sparse.indices()[1]
     seen[key] = weakref.ref(x, lambda _: seen.pop(key, None)), positions, sparse
     return sparse
-
-
-def dropped(x: Tensor, dropout: torch.nn.Dropout) -> Tensor:
-    """Dropout on dense or sparse features."""
-    if x.layout == torch.strided or not dropout.training:
-        return dropout(x) if dropout.training else x
-    x = x.to_sparse_coo().coalesce()
-    options = {"is_coalesced": True, "check_invariants": False}
-    return torch.sparse_coo_tensor(x.indices(), dropout(x.values()), x.shape, **options)  # type: ignore[arg-type]

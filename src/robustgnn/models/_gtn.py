@@ -9,7 +9,8 @@ from torch.nn.functional import pad
 from .. import ops
 from ..graph import EdgeType, check_count, inverse
 from ..nn import Linear
-from ._features import dropped, sparsified
+from ._dropout import Dropout
+from ._features import sparsified
 from ._metapath import MetapathClassifier, Paths
 
 MAX_PATHS = 100
@@ -45,11 +46,11 @@ class GTN(MetapathClassifier):
         self.choices = Linear(len(self.relations) + 1, steps * channels, False)
         self.first = Linear(in_channels, hidden_channels, False, "glorot")
         self.mix = Linear(channels * hidden_channels, hidden_channels)
-        self.second, self.dropout = Linear(hidden_channels, out_channels), torch.nn.Dropout(dropout)
+        self.second, self.dropout = Linear(hidden_channels, out_channels), Dropout(dropout)
         self.channels = channels
 
     def encode(self, x_dict: Mapping[str, Tensor], paths: ops.Metapaths) -> tuple[Tensor, Tensor]:
-        h = self.first(dropped(sparsified(self.features(x_dict)), self.dropout))
+        h = self.first(self.dropout(sparsified(self.features(x_dict))))
         return pad(h, (0, 1), value=1), torch.stack([self._weight(path) for path in self.closed], 1)
 
     def _weight(self, path: tuple[EdgeType, ...]) -> Tensor:

@@ -9,6 +9,7 @@ from .. import ops
 from ..graph import Adjacency, GraphLike, prepare
 from ..nn import GraphStep, Linear, RobustAggregation, TwoHop
 from ._base import NodeClassifier
+from ._dropout import Dropout
 
 
 class H2GCN(NodeClassifier):
@@ -33,7 +34,7 @@ class H2GCN(NodeClassifier):
         self.two_hop, self.far = GraphStep(TwoHop()), GraphStep(step)
         self.first = Linear(in_channels, hidden_channels, weight_initializer="glorot")
         self.second = Linear(7 * hidden_channels, out_channels, weight_initializer="glorot")
-        self.dropout, self.aggr = torch.nn.Dropout(dropout), aggr
+        self.dropout, self.aggr = Dropout(dropout), aggr
 
     def embed(self, x: Tensor) -> Tensor:
         return self.first(x).relu()

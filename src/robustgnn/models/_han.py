@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import Dropout, ModuleList
+from torch.nn import ModuleList
 from torch.nn.functional import elu, mse_loss
 
 from .. import ops
@@ -16,7 +16,8 @@ from ..graph.cache import ContentCache
 from ..nn import Linear, SemanticAttention, purifiers
 from ._attention import Heads, check_heads
 from ._base import WithFeatures
-from ._features import dropped, sparsified
+from ._dropout import Dropout
+from ._features import sparsified
 from ._metapath import MetapathClassifier, Paths
 
 _neighbours = ContentCache(capacity=4)
@@ -44,7 +45,7 @@ class SemanticNetwork(MetapathClassifier):
 
     def encode(self, x_dict: Mapping[str, Tensor], paths: ops.Metapaths) -> list[Any]:
         x = sparsified(self.features(x_dict))
-        kept = dropped(x, self.dropout)
+        kept = self.dropout(x)
         return [WithFeatures(first(kept), x) for first in self.first]
 
     def decode(
@@ -145,7 +146,7 @@ class GaussianHAN(SemanticNetwork):
         )
 
     def encode(self, x_dict: Mapping[str, Tensor], paths: ops.Metapaths) -> list[Any]:
-        x = dropped(sparsified(self.features(x_dict)), self.dropout)
+        x = self.dropout(sparsified(self.features(x_dict)))
         return [(elu(m(x)), v(x).relu()) for m, v in zip(self.first, self.variance, strict=True)]
 
     def branch(self, i: int, h: Any, paths: ops.Metapaths) -> Tensor:

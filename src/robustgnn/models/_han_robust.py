@@ -12,7 +12,8 @@ from .. import ops
 from ..graph import CSRGraph, EdgeType, Pattern, inverse, totals
 from ..nn import Evidence, Linear, PurifiedEvidence, Settled
 from ..training import NodeTask
-from ._features import dropped, sparsified
+from ._dropout import Dropout
+from ._features import sparsified
 from ._forging import forged
 from ._metapath import MetapathClassifier, Paths
 
@@ -64,7 +65,7 @@ class RobustHAN(MetapathClassifier):
         self.first = Linear(in_channels, hidden_channels, False, "glorot")
         self.second = Linear(hidden_channels, out_channels * (1 + len(self.metapaths)))
         self.pools = ModuleList(PurifiedEvidence(2, top_t) for _ in self.groups)
-        self.ego, self.dropout = torch.nn.Parameter(torch.zeros(())), torch.nn.Dropout(dropout)
+        self.ego, self.dropout = torch.nn.Parameter(torch.zeros(())), Dropout(dropout)
 
         self.sure = Settled(spare)
 
@@ -74,9 +75,7 @@ class RobustHAN(MetapathClassifier):
 
     def encode(self, x_dict: Mapping[str, Tensor], paths: ops.Metapaths) -> _Encoded:
         x = sparsified(self.features(x_dict))
-        own, *sent = self.second(self.first(dropped(x, self.dropout))).chunk(
-            1 + len(self.metapaths), 1
-        )
+        own, *sent = self.second(self.first(self.dropout(x))).chunk(1 + len(self.metapaths), 1)
         unit = ops.unit_rows(x)
 
         def identity() -> CSRGraph:

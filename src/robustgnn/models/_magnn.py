@@ -12,7 +12,7 @@ from torch_geometric.nn.module_dict import ModuleDict
 from .. import ops
 from ..graph import CSRGraph, Pattern, check_count
 from ..nn import Linear, purifiers
-from ._features import dropped, sparsified
+from ._features import sparsified
 from ._han import SemanticNetwork
 
 
@@ -53,14 +53,14 @@ class MAGNN(SemanticNetwork):
 
     def encode(self, x_dict: Mapping[str, Tensor], paths: ops.Metapaths) -> list[Any]:
         x = sparsified(self.features(x_dict))
-        own = self.first[0](dropped(x, self.dropout))
+        own = self.first[0](self.dropout(x))
         # Embeddings that learn faster than the features do would memorise the training nodes.
         pace = 0.25 * ((x * x).sum() / max(len(x), 1)).sqrt().detach()
         h = {self.node_type: own}
         counts = {key[0]: graph.num_sources for key, graph in paths.relations.items()}
         for name, linear in self.others.items():
             if name in x_dict:
-                h[name] = linear(dropped(sparsified(x_dict[name]), self.dropout))
+                h[name] = linear(self.dropout(sparsified(x_dict[name])))
                 continue
             if linear.in_channels < 0:
                 linear(own.new_zeros(0, counts[name]))  # a weight for each node

@@ -13,7 +13,7 @@ from ..graph import Adjacency, check_count
 from ..nn import EgoNeighborSeparateConv, Linear, RobustAggregation
 from ..training import check_probabilities
 from ._base import NodeClassifier
-from ._features import dropped
+from ._dropout import Dropout
 
 
 class MLP(NodeClassifier):
@@ -27,7 +27,7 @@ class MLP(NodeClassifier):
         super().__init__()
         self.first = Linear(in_channels, hidden_channels, weight_initializer="glorot")
         self.second = Linear(hidden_channels, out_channels, weight_initializer="glorot")
-        self.dropout = torch.nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     def embed(self, x: Tensor) -> Tensor:
         return self.second(self.dropout(self.first(x).relu()))
@@ -58,7 +58,7 @@ class Propagated(NodeClassifier):
             self.gamma.data.copy_(torch.tensor(self.initial))
 
     def embed(self, x: Tensor) -> Tensor:
-        return self.mlp.dropout(self.mlp.embed(dropped(x, self.mlp.dropout)))
+        return self.mlp.dropout(self.mlp.embed(self.mlp.dropout(x)))
 
     def classify(self, h: Tensor, graph: Adjacency) -> Tensor:
         graph, classes = graph.with_self_loops().normalized("sym"), h.size(1)
@@ -90,7 +90,7 @@ class GCN(NodeClassifier):
         self.second = Linear(hidden_channels, out_channels, False, weight_initializer="glorot")
         self.first_bias = torch.nn.Parameter(torch.zeros(hidden_channels))
         self.second_bias = torch.nn.Parameter(torch.zeros(out_channels))
-        self.dropout, self.aggr = torch.nn.Dropout(dropout), aggr
+        self.dropout, self.aggr = Dropout(dropout), aggr
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
@@ -137,7 +137,7 @@ class GraphSAGE(NodeClassifier):
         options = {"combine": "sum", **options}
         self.first = EgoNeighborSeparateConv(in_channels, hidden_channels, **options)
         self.second = EgoNeighborSeparateConv(hidden_channels, out_channels, **options)
-        self.dropout = torch.nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     @property
     def is_local(self) -> bool:

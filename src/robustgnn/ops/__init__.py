@@ -11,6 +11,7 @@ from ._aggregate import (
 from ._attention import additive_attention
 from ._backend import last_backend, requested_backend, use_backend
 from ._diffusion import diffuse, diffusion_series
+from ._dropout import dropout
 from ._flipped_paths import FlippedMetapaths
 from ._low_rank import LowRankOperator
 from ._metapath import attention_edges, purified_attention
@@ -33,6 +34,7 @@ __all__ = [
     "check_robust_options",
     "diffuse",
     "diffusion_series",
+    "dropout",
     "edge_similarity",
     "is_relaxed",
     "last_backend",

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..graph import CSRGraph
+from ._dropout import dropout as dropped
 from ._fused import FusedOp
 
 
@@ -60,5 +61,5 @@ def additive_attention(
         )
     work = torch.promote_types(x.dtype, torch.float32)
     keep = x.new_ones(len(graph.col) if dropout else 0, x.size(1), dtype=work)
-    args = graph.weight, torch.nn.functional.dropout(keep, dropout), graph.indptr, graph.col
+    args = graph.weight, dropped(keep, dropout), graph.indptr, graph.col
     return _attention(x, source_score, target_score, *args, backend=backend)

@@ -12,6 +12,7 @@ from ..graph import CSRGraph, check_count, compute_dtype
 from ..graph.cache import seal
 from ._aggregate import weighted_sum
 from ._backend import choose, running
+from ._dropout import dropout as dropped
 from ._fused import FusedOp, register
 from ._relaxed import relaxing, tangent
 from .scatter._segments import Segments
@@ -90,7 +91,7 @@ def purified_attention(
     )
     seal(indptr, col)
     keep = source.new_ones(col.size(0), source.size(1), dtype=work)
-    keep = torch.nn.functional.dropout(keep, dropout)
+    keep = dropped(keep, dropout)
     out = _masked_attention(source, target, keep, indptr, col, backend=backend)
     if len(relations) == 1 and relaxing(relations[0]):
         out = out + _relaxation(source.detach(), target.detach(), relations[0])

@@ -23,7 +23,7 @@ def _spin(values: Array) -> None:
 
 
 def multiply_adds() -> float:
-    """In float32, for each second, on all threads: the best of five loops that stay in registers."""
+    """In float32, for each second, on all threads: the best of five loops in registers."""
     threads = torch.get_num_threads()
 
     def job() -> None:

@@ -4,7 +4,7 @@ from . import attack, certify, datasets, evaluation, graph, models, nn, ops, tra
 from .evaluation import audit
 from .training import fit
 
-__version__ = "0.1.0.dev0"
+__version__ = "0.1.0"
 __all__ = [
     "attack",
     "audit",

@@ -46,37 +46,35 @@ class FeatureBasis(torch.nn.Module):
         if not self.scale.any():
             self.adapt(x)
         with torch.autocast(x.device.type, enabled=False):
-            return normalize(self._projected(self._weighed(x), self.components.t()), dim=1).to(
-                x.dtype
-            )
+            centred = self._centred(self._weighed(x))
+            return normalize(self._projected(centred, self.components.t()), dim=1).to(x.dtype)
 
     @torch.no_grad()
     def adapt(self, x: Tensor) -> None:
         """Fits the weights and the components to these features."""
         rows, count = None if x.layout == torch.strided else sparse_rows(x), max(len(x), 1)
         values = x if rows is None else rows.weight
-        if not values.isfinite().all():
+        low, high = values.aminmax() if values.numel() else (0, 0)
+        if not -torch.inf < low <= high < torch.inf:
             raise ValueError("Expected finite features, but they hold NaN or infinity")
-        used = (
-            (x != 0).sum(0) if rows is None else totals((values != 0).double(), rows.col, x.size(1))
-        )
-        self.is_text.fill_(bool((values >= 0).all() and 2 * used.sum() < count * x.size(1)))
+        self.is_text.fill_(bool(low >= 0 and 2 * values.count_nonzero() < count * x.size(1)))
         if self.is_text:
+            used = (x != 0).sum(0) if rows is None else totals(values.sign(), rows.col, x.size(1))
             self.scale.copy_(ops.rarity(used, count))
         else:
-            spread = densified(x).double().std(0, correction=0).nan_to_num()
+            spread = densified(x).to(compute_dtype(x.dtype)).std(0, correction=0).nan_to_num()
             self.scale.copy_(torch.where(spread > 0, 1 / spread, 1))
         weighed = self._weighed(x)
         self.mean.copy_(
             (weighed.sum(0) if isinstance(weighed, Tensor) else weighed.out_degree()) / count
         )
-        turned = weighed.t() if isinstance(weighed, Tensor) else weighed.flipped()
+        centred = self._centred(weighed)
         width = min(self.out_channels + _SPARE, x.size(1))
         noise = torch.randn(x.size(1), width, generator=torch.Generator().manual_seed(0))
         basis = noise.to(x.device, compute_dtype(x.dtype))
         for _ in range(_PASSES):
-            basis = torch.linalg.qr(_product(turned, self._projected(weighed, basis))).Q
-        projected = self._projected(weighed, basis)
+            basis = torch.linalg.qr(_turned_product(centred, self._projected(centred, basis))).Q
+        projected = self._projected(centred, basis)
         leading = torch.linalg.eigh(projected.t() @ projected).eigenvectors[:, -self.out_channels :]
         self.components.copy_((basis @ leading).t())
 
@@ -86,15 +84,21 @@ class FeatureBasis(torch.nn.Module):
             return normalize(x, dim=1) if self.is_text else x
         return ops.weighed_rows(sparse_rows(x), self.scale, bool(self.is_text))
 
-    def _projected(self, weighed: Tensor | CSRGraph, basis: Tensor) -> Tensor:
+    def _centred(self, weighed: Tensor | CSRGraph) -> Tensor | CSRGraph:
+        """Sparse rows would fill up, so :meth:`_projected` centres those."""
+        return weighed - self.mean if isinstance(weighed, Tensor) else weighed
+
+    def _projected(self, centred: Tensor | CSRGraph, basis: Tensor) -> Tensor:
         basis = basis.to(compute_dtype(basis.dtype))
-        if isinstance(weighed, Tensor):
-            return (weighed - self.mean) @ basis
-        return ops.weighted_sum(basis, weighed) - self.mean.to(basis) @ basis
+        if isinstance(centred, Tensor):
+            return ops.linear(centred, basis.t())
+        return ops.weighted_sum(basis, centred) - self.mean.to(basis) @ basis
 
     def extra_repr(self) -> str:
         return f"{len(self.scale)}, {self.out_channels}"
 
 
-def _product(matrix: Tensor | CSRGraph, other: Tensor) -> Tensor:
-    return matrix @ other if isinstance(matrix, Tensor) else ops.weighted_sum(other, matrix)
+def _turned_product(matrix: Tensor | CSRGraph, other: Tensor) -> Tensor:
+    if isinstance(matrix, Tensor):
+        return matrix.t() @ other
+    return ops.weighted_sum(other, matrix.flipped())

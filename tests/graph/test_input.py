@@ -90,3 +90,10 @@ def test_the_product_of_two_graphs(small_chunks):
     found = last.after(first)
     assert_close(as_dense(found), as_dense(last) @ as_dense(first))
     assert ((found.row * 9000 + found.col).diff() > 0).all()
+
+
+def test_rows_that_disagree_with_the_entries_never_reach_a_kernel():
+    with pytest.raises(ValueError, match="rows hold 1 entries, but it has 2"):
+        prepare(
+            torch.sparse_csr_tensor([0, 1, 1], [0, 1], [1.0, 1], (2, 2), check_invariants=False)
+        )

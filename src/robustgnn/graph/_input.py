@@ -191,6 +191,8 @@ def _check_carrier(weight: Tensor | None, size: Any, shape: tuple[int, int]) -> 
 
 def _sort(edges: _Edges, square: bool) -> _Order:
     source, target = edges.endpoints()
+    if len(source) != len(target):
+        raise ValueError(f"The matrix's rows hold {len(target)} entries, but it has {len(source)}")
     num_sources = check_ids(source, edges.size[0], "source")
     num_targets = check_ids(target, edges.size[1], "target")
     if square and None in edges.size:

@@ -108,9 +108,10 @@ def test_one_flip_is_nearly_the_best_of_all():
     with frozen(model, data, graph) as call:
         for v, p in MetapathFGSM()(data, 1, targets=TARGETS[:4], model=model).items():
             every = graph.ids(torch.stack([torch.arange(150), torch.full((150,), v)])).split(1)
-            out = call.each(graph, [v] * 151, [p.read(data)[1], *every])
+            out = call.each(graph, [v] * 152, [graph.edges[:0], p.read(data)[1], *every])
             margin = out[:, v % 3] - out[:, torch.arange(3) != v % 3].amax(1)
-            assert margin[0] <= margin[1:].kthvalue(3).values
+            drop = margin[0] - margin[1:]
+            assert drop[0] >= 0.99 * drop.max() > 0
 
 
 def test_a_gradient_flows_where_two_papers_share_two_authors():

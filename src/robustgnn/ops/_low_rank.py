@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from typing import Any
 
 import torch
@@ -52,19 +51,20 @@ class LowRankOperator(Adjacency):
         right: Tensor,
         loops: Tensor,
         spans: Tensor,
-        sizes: list[int],
+        shapes: list[tuple[int, int]],
         nonnegative: bool,
         has_diagonal: bool,
     ) -> None:
         super().__init__()
         self.left, self.right, self.loops = left, right, loops
-        self.spans, self.sizes = spans, sizes  # each node's graph as [first, end); graph sizes
+        self.spans = spans  # each node's graph as [first, end)
+        self.shapes = shapes  # each size of graph, ascending, and how many have it
         self.nonnegative = nonnegative  # whether the product is clamped
         self.has_diagonal = has_diagonal  # whether the product's diagonal counts
         self.num_targets = self.num_sources = len(left)
 
     def _with(self, **changes: Any) -> LowRankOperator:
-        fields = "left", "right", "loops", "spans", "sizes", "nonnegative", "has_diagonal"
+        fields = "left", "right", "loops", "spans", "shapes", "nonnegative", "has_diagonal"
         return LowRankOperator(**{**{name: getattr(self, name) for name in fields}, **changes})
 
     @property
@@ -103,7 +103,7 @@ class LowRankOperator(Adjacency):
     def _is_worth_holding(self, x: Tensor, backend: str | None) -> bool:
         """Not for the one product that gives the degrees."""
         free = (backend or requested_backend()) == "auto" and may_cache() and self.is_constant()
-        one_clamped = self.nonnegative and len(self.sizes) == 1
+        one_clamped = self.nonnegative and self.shapes == [(self.num_targets, 1)]
         return free and one_clamped and self.num_targets in HELD_NODES and x.size(1) > 1
 
     def _held(self) -> Tensor:
@@ -117,7 +117,7 @@ class LowRankOperator(Adjacency):
 
     def _within_graphs(self, left: Tensor, right: Tensor, x: Tensor) -> Tensor:
         """``left @ rightᵀ @ x`` within each graph; those of one size go together."""
-        shapes = sorted(Counter(self.sizes).items())
+        shapes = self.shapes
         order = self.spans.diff()[:, 0].argsort(stable=True) if len(shapes) > 1 else None
         parts = (t if order is None else t.index_select(0, order) for t in (left, right, x))
         groups = zip(
@@ -178,7 +178,7 @@ class LowRankOperator(Adjacency):
         """The positive entries, or each target's ``k`` largest of them."""
         if k is not None:
             check_count("k", k)
-        elif (total := sum(size**2 for size in self.sizes)) > MAX_EXPLICIT_ENTRIES:
+        elif (total := sum(count * size**2 for size, count in self.shapes)) > MAX_EXPLICIT_ENTRIES:
             raise ValueError(
                 f"This low-rank matrix has {total:,} entries, and at most {MAX_EXPLICIT_ENTRIES:,} "
                 "are written out as edges. Keep each node's heaviest with k=, such as k=64"

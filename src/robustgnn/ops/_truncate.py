@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 import torch
 from torch import Tensor
 
@@ -41,7 +43,7 @@ def low_rank(
         right=right.to(graph.weight),
         loops=graph.weight.new_zeros(len(ids)),
         spans=torch.stack([ptr[ids], ptr[ids + 1]], 1).to(graph.device),
-        sizes=ptr.diff().tolist(),
+        shapes=sorted(Counter(ptr.diff().tolist()).items()),
         nonnegative=nonnegative,
         has_diagonal=True,
     )

@@ -14,7 +14,6 @@ from peak import multiply_adds
 from sections import Graphs, Rows, in_fresh_process, main
 from torch_geometric import transforms
 from torch_geometric.nn import HANConv, SAGEConv
-from torch_geometric.utils import to_torch_csr_tensor
 
 import robustgnn
 from robustgnn import nn, ops
@@ -139,43 +138,6 @@ def gdc_rows(graphs: Graphs) -> Rows:
         ]
 
 
-def ego_rows(graphs: Graphs) -> Rows:
-    yield [
-        "Graph",
-        "Width",
-        "Ours",
-        "First call",
-        "`SAGEConv`",
-        "Ours on `adj_t`",
-        "`SAGEConv` on `adj_t`",
-    ]
-    for name, data in graphs.items():
-        for widths in [*((w, w) for w in WIDTHS), (data.num_features, 64)]:
-            x = torch.randn(data.num_nodes, widths[0], requires_grad=True)
-            layers = nn.EgoNeighborSeparateConv(*widths), SAGEConv(*widths)
-            layers[0](x, torch.tensor([[0], [1]])).sum().backward()  # loads the kernels
-            forms = (
-                data.edge_index.roll(widths[0], 1),
-                to_torch_csr_tensor(data.edge_index, size=len(x)),
-            )
-            ours, sage, ours_t, sage_t = compare(
-                {
-                    f"{i}{j}": training_step(partial(layer, x, form), [x, *layer.parameters()])
-                    for i, form in enumerate(forms)
-                    for j, layer in enumerate(layers)
-                }
-            ).values()
-            yield [
-                name,
-                "{} → {}".format(*widths),
-                ms(ours.seconds),
-                ms(ours.first),
-                versus(sage, ours),
-                ms(ours_t.seconds),
-                versus(sage_t, ours_t),
-            ]
-
-
 def purifier() -> tuple[Any, nn.PurifyMetapathAttention, Job]:
     data = robustgnn.datasets.load("dblp")
     layer = nn.PurifyMetapathAttention(334, 64, robustgnn.datasets.METAPATHS["dblp"], 5, heads=8)
@@ -294,7 +256,6 @@ SECTIONS = {
     "gdc": ("GDC, top 64, from scratch", gdc_rows),
     "metapath": ("`PurifyMetapathAttention` on DBLP, forward and backward", metapath_rows),
     "low-rank": ("Training `graphsage-svd` on Pubmed's graph, rank 50", low_rank_rows),
-    "ego": ("`EgoNeighborSeparateConv` with a mean, forward and backward", ego_rows),
     "first-call": ("The first call of a process", first_call_rows),
 }
 

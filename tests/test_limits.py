@@ -22,6 +22,7 @@ DATA = Data(X, STAR, y=torch.arange(COUNT) % 2, train_mask=MASK, val_mask=MASK)
         (lambda: models.create("gcn-svd", 2, 2)(X, STAR), "nonnegative=False"),
         (lambda: ops.soft_medoid(X, STAR), "Soft Median"),
         (lambda: nn.SoftMedoidAggr(reduce="mean")(X[1:], STAR[1]), "Soft Median"),
+        (lambda: nn.SoftMedoidConv(2, 2)(X, STAR), "Soft Median"),
         (lambda: ops.nearest(X, 3), "han-robust"),
     ],
 )

@@ -9,6 +9,7 @@ from torch_geometric.nn import MessagePassing
 
 from .. import ops
 from ..graph import Adjacency, GraphLike, prepare
+from ._aggr import SoftMedoidAggr
 
 Features = Tensor | tuple[Tensor, Tensor | None]
 
@@ -43,6 +44,8 @@ class GraphLayer(MessagePassing):
             num_targets = target.size(0)
         edge_weight = self.masked(edge_index, edge_weight)
         graph = prepare(edge_index, edge_weight, (source.size(0), num_targets), dtype=source.dtype)
+        if isinstance(self.aggr_module, SoftMedoidAggr) and self.aggr_module.k is None:
+            ops.check_hubs(graph)  # now, since the steps before the aggregation take seconds
         return source, target, graph, source is not target
 
     @staticmethod

@@ -2,6 +2,7 @@
 
 from ._aggregate import (
     check_features,
+    check_hubs,
     check_robust_options,
     linear,
     soft_median,
@@ -31,6 +32,7 @@ __all__ = [
     "additive_attention",
     "attention_edges",
     "check_features",
+    "check_hubs",
     "check_robust_options",
     "diffuse",
     "diffusion_series",

@@ -185,8 +185,8 @@ def _robust(
         kept = graph.to_csr()
     else:
         kept = graph.to_csr(k) if isinstance(graph, LowRankOperator) else top_k(graph, k, backend)
-    if op is _soft_medoid and not torch.compiler.is_compiling():
-        _check_hubs(kept)
+    if op is _soft_medoid:
+        check_hubs(kept)
     total, ignored = None if k is None else graph.degree(), None
     if relaxing(kept):
         listed = graph if isinstance(graph, CSRGraph) else kept
@@ -199,7 +199,10 @@ def _robust(
     return out if ignored is None else out + ignored
 
 
-def _check_hubs(graph: CSRGraph) -> None:
+def check_hubs(graph: Adjacency) -> None:
+    """Refuses a graph that is past Soft Medoid's limit."""
+    if torch.compiler.is_compiling() or not isinstance(graph, CSRGraph):
+        return
     if len(graph.col) <= MAX_MEDOID_DEGREE:
         return
     largest = graph.pattern.derived("largest degree", lambda: int(graph.indptr.diff().max()))

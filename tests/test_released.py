@@ -1,0 +1,54 @@
+"""Weights that release 0.1 (commit 3470def) trained must load, and predict as they did there."""
+
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch_geometric.data import Data, HeteroData
+from torch_geometric.nn import GAT, GCN
+
+from robustgnn import models, nn
+from robustgnn.graph import default_metapaths
+
+STORED = Path(__file__).with_name("stored")
+NAMES = "gcn", "gcn-jaccard", "robust", "han-rohe", "han-robust", "separated", "preprocessed"
+
+
+@cache
+def stored(prefix):
+    with np.load(STORED / "weights-0.1.npz") as archive:
+        keys = [key for key in archive if key.startswith(f"{prefix}/")]
+        return {key.removeprefix(f"{prefix}/"): torch.from_numpy(archive[key]) for key in keys}
+
+
+def authors():
+    data = HeteroData(paper={"num_nodes": 150}, venue={"num_nodes": 6})
+    for key, value in stored("authors").items():
+        store, name = key.split("/")
+        data[tuple(store.split("-")) if "-" in store else store][name] = value
+    return data
+
+
+def released(name):
+    if name == "separated":
+        model = nn.separate_ego(GAT(12, 8, 2, 3, heads=2), learn_alpha=True)
+    elif name == "preprocessed":
+        model = nn.Preprocessed(nn.GDC(k=8), nn.separate_ego(GCN(12, 8, 2, 3)))
+    elif name.startswith("han"):
+        model = models.create(name, 8, 3, metapaths=default_metapaths(authors()), hidden_channels=8)
+    else:
+        model = models.create(name, 12, 3, hidden_channels=8)
+    model.load_state_dict(stored(name))
+    return model.eval()
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_released_weights_predict_the_same(name):
+    if name.startswith("han"):
+        out = released(name)(authors().x_dict, authors().edge_index_dict)
+    else:
+        data = Data(**stored("graph"))
+        out = released(name)(data.x, data.edge_index)
+    torch.testing.assert_close(out, stored("output")[name], atol=1e-4, rtol=1e-4)

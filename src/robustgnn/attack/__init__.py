@@ -1,28 +1,28 @@
-"""Attacks on a graph's edges."""
+"""Attacks: searches for the changes within a threat that harm a task most."""
 
-from ._adaptive import AdaptiveAttack
-from ._base import Attack, flip_count, node_list
-from ._metapath_fgsm import MetapathFGSM
-from ._metattack import Metattack
-from ._nettack import Nettack
-from ._perturbation import Perturbation
-from ._prbcd import PRBCD
+from ..threats import Perturbation
+from ._base import Attack, Found, Goal, Setting
 from ._random import DICE, RandomFlips
+from ._stand_ins import provide_surrogates as provide_surrogates
 from ._targets import select_targets
-from ._transferred import TransferredPRBCD
+from .metapath import MetapathFGSM
+from .search import PRBCD, AdaptiveAttack, Objective, TransferredPRBCD
+from .surrogate import Metattack, Nettack
 
 __all__ = [
     "DICE",
     "PRBCD",
     "AdaptiveAttack",
     "Attack",
+    "Found",
+    "Goal",
     "MetapathFGSM",
     "Metattack",
     "Nettack",
+    "Objective",
     "Perturbation",
     "RandomFlips",
+    "Setting",
     "TransferredPRBCD",
-    "flip_count",
-    "node_list",
     "select_targets",
 ]

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import math
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from numbers import Integral, Real
-from typing import Any, ClassVar, NamedTuple, overload
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,48 +17,65 @@ from torch_geometric.data import Data, HeteroData
 
 from .._progress import bar
 from .._random import derived_seed, seeded
-from ..graph import SimpleGraph, check_count, check_ids
-from ..models import FrozenModel, frozen
-from ..training import classes, labelled
-from ._perturbation import Perturbation
+from ..graph import SimpleGraph, check_count
+from ..tasks import FrozenModel, MetricLike, NodeClassification, Task, as_metric, node_list, task_for
+from ..threats import Budget, Changes, EdgeChanges, Threat, as_threat
 
-Budget = int | float | str | Mapping[int, int]
+
+class Goal(NamedTuple):
+    """One search: with this many changes, against this target, or None for a global attack."""
+
+    budget: int
+    target: int | None
 
 
 @dataclass
 class Setting:
-    """One call's inputs. Whatever is entered on ``stack`` is undone when the call ends."""
+    """The inputs of one call of an attack.
 
-    data: Data
-    graph: SimpleGraph
+    Attributes:
+        changes: What the threat allows in the graph.
+        stack: Whatever is entered on it is undone when the call ends.
+    """
+
+    changes: Changes
+    task: Task
     model: Module | None
     stack: ExitStack
+    notes: list[str] = field(default_factory=list)
+    """For every result of the call."""
+
+    @property
+    def data(self) -> Any:
+        return self.changes.data
 
     @cached_property
     def frozen(self) -> FrozenModel:
+        """The model, held in eval mode until the call ends."""
         if self.model is None:
             raise TypeError("This attack needs the trained model: pass model=")
-        return self.stack.enter_context(frozen(self.model, self.data, self.graph))
+        return self.stack.enter_context(self.changes.frozen(self.model, self.task))
 
+    @cached_property
+    def unsaturated(self) -> FrozenModel:
+        """:attr:`frozen` as a search should see it, without a final softmax or sigmoid."""
+        found = self.frozen.unsaturated()
+        self.notes += found.notes
+        return found
 
-class Goal(NamedTuple):
-    budget: int
-    target: int | None
-    """None for a global attack."""
-
-    def nodes(self, data: Data, mask: str) -> tuple[Tensor, Tensor]:
-        """The nodes to harm and their true labels: the target, or those under the mask."""
-        if self.target is None:
-            return labelled(data, mask)
-        label = classes(data)[self.target, None]
+    def examples(self, goal: Goal, mask: str) -> tuple[Tensor, Tensor]:
+        """The examples to harm and their true labels: the target, or those under the mask."""
+        if goal.target is None:
+            return self.task.labelled(self.data, mask)
+        label = self.task.labels(self.data)[goal.target, None]
         if label < 0:
-            raise ValueError(f"Target {self.target} has the unknown label {int(label)}")
-        return torch.full_like(label, self.target), label
+            raise ValueError(f"Target {goal.target} has the unknown label {int(label)}")
+        return torch.full_like(label, goal.target), label
 
 
 @dataclass
 class Found:
-    """The ids of the pairs to flip, and what :class:`Perturbation` tells of them."""
+    """The ids of the changes to make, and what the :class:`Perturbation` is to tell of them."""
 
     ids: Tensor
     winner: str | None = None
@@ -73,86 +88,87 @@ Finder = Callable[[Goal], Found]
 
 @dataclass(frozen=True, kw_only=True)
 class Attack(ABC):
-    """An attack is a set of options. Calling it returns edge changes, and modifies nothing.
+    """An attack is a set of options. Calling it returns changes to a graph, and modifies nothing.
+
+    For an attack of your own, write :meth:`prepare`. The budget and the seed are enforced here.
 
     Args:
         seed: The same seed gives the same result. PyTorch's global state is left as found.
+        metric: The score that a global attack on a model lowers; by default the task's.
         progress: Show a bar; by default, on a terminal.
     """
 
     seed: int = 0
+    metric: MetricLike | None = None
     progress: bool | None = None
 
     scopes: ClassVar[tuple[str, ...]] = ("global", "targeted")
-    takes_directed: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         check_count("seed", self.seed, 0)
+        as_metric(self.metric or "accuracy")
 
-    def read(self, data: Any) -> SimpleGraph:
-        """The pairs that this attack may flip."""
+    def changes(self, data: Any, threat: Threat | Budget) -> Changes:
+        """What the threat allows in ``data``. It raises if this attack cannot take either."""
         if isinstance(data, HeteroData):
             raise TypeError(
                 f"{type(self).__name__} takes a homogeneous 'Data' object. For 'HeteroData', use "
                 "MetapathFGSM, which is adaptive if it is given the model"
             )
-        return SimpleGraph.of(data)
+        return as_threat(threat).on(data)
 
     @abstractmethod
     def prepare(self, setting: Setting) -> Finder:
-        """Does the work that all targets share, and returns what attacks one goal."""
-
-    @overload
-    def __call__(
-        self, data: Data, budget: Budget, *, model: Module | None = None, targets: None = None
-    ) -> Perturbation: ...
-
-    @overload
-    def __call__(
-        self, data: Data, budget: Budget, *, model: Module | None = None, targets: Iterable[int]
-    ) -> dict[int, Perturbation]: ...
+        """Does the work that all targets share, and returns a function from a :class:`Goal` to
+        what it has :class:`Found`."""
 
     def __call__(
-        self, data: Data, budget: Budget, *, model: Module | None = None, targets: Any = None
+        self,
+        data: Data | HeteroData,
+        threat: Threat | Budget | None = None,
+        *,
+        budget: Budget | None = None,
+        model: Module | None = None,
+        targets: Any = None,
+        metric: MetricLike | None = None,
+        task: Task | None = None,
     ) -> Any:
         """Attacks a graph.
 
         Args:
-            data: The raw, unweighted graph.
-            budget: The most flips: an int is their number, and a float their share of the
-                graph's edges, rounded down. With targets, each has that budget; or give
-                ``"degree"``, or a dict of numbers by target.
+            data: The raw graph, from before any defence such as GDC.
+            threat: What the attacker may do, such as :class:`robustgnn.threats.Edges`.
+            budget: Short for ``Edges(budget)``; a bare budget in place of ``threat`` is too.
             model: The trained model, for attacks that use it. The others ignore it.
-            targets: Node ids or a boolean mask. Each is attacked alone, on the clean graph.
+            targets: Ids or a boolean mask. Each is attacked alone, on the clean graph.
+            metric: In place of the attack's own.
+            task: For anything but classifying nodes; see :class:`robustgnn.tasks.Task`.
 
         Returns:
             A :class:`Perturbation`; with targets, a dict of them by target.
         """
-        name, graph = type(self).__name__, self.read(data)
+        name = type(self).__name__
+        if threat is not None and budget is not None:
+            raise TypeError("Expected a threat or a 'budget', got both")
+        changes = self.changes(data, budget if threat is None else threat)  # type: ignore[arg-type]
+        task = task_for(data, task, metric or self.metric)
         if ("global" if targets is None else "targeted") not in self.scopes:
             remedy = "pass targets=" if targets is None else "leave 'targets' out"
             raise ValueError(f"{name} is a {self.scopes[0]} attack: {remedy}")
-        if graph.directed and not self.takes_directed:
-            raise ValueError(
-                f"{name} is defined for undirected graphs, and this one is directed. Use PRBCD or "
-                "AdaptiveAttack, or add the reverse edges with to_undirected"
-            )
-        nodes: list[Any] = [None] if targets is None else node_list(targets, graph.num_nodes)
-        goals = [Goal(flip_count(budget, graph, node), node) for node in nodes]
-        device, results = graph.edges.device, {}
+        aims: list[Any] = [None] if targets is None else node_list(targets, task.nodes(data).size(1))
+        goals = [Goal(changes.budget(aim), aim) for aim in aims]
+        results = {}
         with ExitStack() as stack, torch.inference_mode(False), torch.no_grad():
-            with seeded(self.seed, device):
-                find = self.prepare(Setting(data, graph, model, stack))
+            setting = Setting(changes, task, model, stack, list(changes.notes))
+            with seeded(self.seed, changes.device):
+                find = self.prepare(setting)
             for goal in goals if targets is None else bar(goals, name, self.progress):
-                with seeded(derived_seed(self.seed, goal.target or 0), device):
-                    found = find(goal) if goal.budget else Found(graph.edges[:0])
-                details = vars(found)
-                ids = _enforced(details.pop("ids"), graph, goal, name)
-                results[goal.target] = Perturbation.of(
-                    data, graph, ids, attack=name, target=goal.target, **details
-                )
-        for note in dict.fromkeys(note for p in results.values() for note in p.notes):
-            warnings.warn(f"{name}: {note}", stacklevel=2)
+                with seeded(derived_seed(self.seed, goal.target or 0), changes.device):
+                    found = find(goal) if goal.budget else Found(changes.none())
+                details = vars(replace(found, notes=setting.notes + found.notes))
+                changes.check(ids := details.pop("ids").to(changes.device), goal.budget)
+                results[goal.target] = changes.result(ids, attack=name, target=goal.target, **details)
+        _warn(name, results)
         return results[None] if targets is None else results
 
     def steps(self, count: int, goal: Goal, title: str = "") -> Iterable[int]:
@@ -162,45 +178,48 @@ class Attack(ABC):
         return bar(range(count), title or type(self).__name__, self.progress)
 
 
-def node_list(targets: Any, num_nodes: int) -> list[int]:
-    nodes = torch.as_tensor(list(targets) if isinstance(targets, set | range) else targets)
-    if nodes.dtype == torch.bool and nodes.shape == (num_nodes,):
-        nodes = nodes.nonzero().flatten()
-    if nodes.numel() and (nodes.is_floating_point() or nodes.dtype == torch.bool or nodes.ndim > 1):
-        raise ValueError(
-            f"Expected 'targets' as node ids or a boolean mask of shape [{num_nodes}], got "
-            f"{nodes.dtype} of shape {list(nodes.shape)}"
-        )
-    check_ids(nodes, num_nodes, "target")
-    return list(dict.fromkeys(nodes.flatten().tolist()))
+def _warn(name: str, results: dict[Any, Any]) -> None:
+    for note in dict.fromkeys(note for result in results.values() for note in result.notes):
+        aims = [aim for aim, result in results.items() if note in result.notes]
+        which = "" if len(aims) == len(results) else f"for the targets {aims} alone, "
+        warnings.warn(f"{name}: {which}{note}", stacklevel=3)
 
 
-def flip_count(budget: Any, graph: SimpleGraph, target: int | None) -> int:
-    if target is not None and isinstance(budget, Mapping):
-        if target not in budget:
-            raise ValueError(f"'budget' has no entry for target {target}")
-        budget = budget[target]
-    if target is not None and isinstance(budget, str) and budget == "degree":
-        return int(graph.degree[target])
-    whole = isinstance(budget, Integral)
-    number = isinstance(budget, Real) and not isinstance(budget, bool)
-    if not (number and 0 <= budget <= (graph.num_pairs if whole else 1)):
-        raise ValueError(
-            f"Expected 'budget' as a number of flips (an int up to the graph's {graph.num_pairs} "
-            f"node pairs), a share of the edges (a float up to 1.0) or, with targets, 'degree'; "
-            f"got {budget!r}"
-        )
-    count = int(budget) if whole else math.floor(round(budget * len(graph.edges), 6))
-    if budget and not count:
-        warnings.warn(f"A budget of {budget} of {len(graph.edges)} edges is no flip", stacklevel=4)
-    return count
+@dataclass(frozen=True, kw_only=True)
+class PairAttack(Attack):
+    """An attack that knows a graph only as node pairs: no weights, attributes or edge types."""
 
+    takes_directed: ClassVar[bool] = True
+    needs_classes: ClassVar[bool] = True
+    """Whether it is defined for classifying nodes only."""
 
-def _enforced(ids: Tensor, graph: SimpleGraph, goal: Goal, name: str) -> Tensor:
-    valid = ids[(ids >= 0) & (ids < graph.num_pairs)].unique()
-    if len(valid) != len(ids) or len(ids) > goal.budget:
-        raise RuntimeError(
-            f"{name} returned {len(ids)} flips, {len(valid)} of them distinct node pairs, for a "
-            f"budget of {goal.budget}"
-        )
-    return ids
+    def changes(self, data: Any, threat: Threat | Budget) -> EdgeChanges:
+        changes, name = super().changes(data, threat), type(self).__name__
+        if not isinstance(changes, EdgeChanges):
+            raise TypeError(f"{name} flips edges, and got {threat}. Use AdaptiveAttack")
+        if changes.graph.directed and not self.takes_directed:
+            raise ValueError(
+                f"{name} is defined for undirected graphs, and this one is directed. Use PRBCD or "
+                "AdaptiveAttack, or add the reverse edges with to_undirected"
+            )
+        return changes
+
+    @abstractmethod
+    def prepare_pairs(self, setting: Setting, graph: SimpleGraph) -> Finder:
+        """As :meth:`prepare`, with the ids of ``graph``."""
+
+    def prepare(self, setting: Setting) -> Finder:
+        changes = setting.changes
+        assert isinstance(changes, EdgeChanges)
+        if self.needs_classes and not isinstance(setting.task, NodeClassification):
+            raise TypeError(
+                f"{type(self).__name__} is defined for classifying nodes, not for "
+                f"{type(setting.task).__name__}. Use AdaptiveAttack or PRBCD"
+            )
+        find_pairs = self.prepare_pairs(setting, changes.untyped)
+
+        def find(goal: Goal) -> Found:
+            found = find_pairs(goal)
+            return replace(found, ids=changes.from_untyped(found.ids, goal.budget))
+
+        return find

@@ -6,12 +6,10 @@ from torch.nn import Module
 from torch_geometric.data import Data
 
 from .._random import seeded
-from ..graph import check_count, check_option, simple_graph
-from ..models import frozen
-from ..training import labelled
-from ._nettack import Nettack
-from ._random import shuffled
-from ._victim import margins
+from ..graph import check_count, check_option
+from ..tasks import frozen, labelled, margins
+from ..threats import shuffled
+from .surrogate import Nettack
 
 
 def select_targets(
@@ -53,5 +51,5 @@ def select_targets(
 def _logits(data: Data, model: Module | None, seed: int) -> Tensor:
     if model is None:
         return Nettack(seed=seed).surrogate_logits(data)
-    with frozen(model, data, graph := simple_graph(data)) as call:
-        return call(graph.edge_index)
+    with frozen(model, data) as held:
+        return held.clean

@@ -1,13 +1,13 @@
 """Proofs that a smoothed model's predictions withstand edge changes."""
 
 from ._bounds import worst_case_probability
-from ._certificate import ABSTAIN, Certificate, check_settings
+from ._certificate import ABSTAIN, Certificate
+from ._certificate import check_settings as check_settings
 from ._smoothing import randomized_smoothing
 
 __all__ = [
     "ABSTAIN",
     "Certificate",
-    "check_settings",
     "randomized_smoothing",
     "worst_case_probability",
 ]

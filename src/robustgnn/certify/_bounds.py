@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from scipy.special import betainccinv, gammaln, xlog1py, xlogy
 
-from ..graph import check_count
-from ..training import check_probabilities
+from ..graph import check_count, check_probabilities
 
 Array = np.ndarray[Any, Any]
 
@@ -30,12 +30,21 @@ class Regions:
 
     The likelihood ratio is constant in a group. By the Neyman-Pearson lemma, an event loses most
     under attack if what lies outside it fills the groups that the attack favours most.
+
+    If ``edges_differ``, an edge has a weight or attributes that it loses once the attacker deletes
+    it and the noise adds it back. A sample that has the pair at all then shows which graph it came
+    from, so only those that lack every deleted edge are shared between the two.
     """
 
-    def __init__(self, r_add: int, r_del: int, p_add: float, p_del: float) -> None:
+    def __init__(
+        self, r_add: int, r_del: int, p_add: float, p_del: float, edges_differ: bool = False
+    ) -> None:
         order = -1 if p_add + p_del <= 1 else 1
-        clean = np.convolve(_binomial(r_add, p_add), _binomial(r_del, p_del))[::order]
-        attacked = np.convolve(_binomial(r_add, p_del)[::-1], _binomial(r_del, p_add)[::-1])
+        absent = _binomial(r_del, p_del), _binomial(r_del, p_add)[::-1]
+        if edges_differ:
+            absent = absent[0][-1:], absent[1][-1:]
+        clean = np.convolve(_binomial(r_add, p_add), absent[0])[::order]
+        attacked = np.convolve(_binomial(r_add, p_del)[::-1], absent[1])
         self._outside = np.append(0, clean.cumsum())
         self._left = np.append(attacked[::-order].cumsum()[::-1], 0)
 
@@ -89,7 +98,7 @@ def samples_needed(regions: Regions, alpha: float) -> int | None:
     return high
 
 
-def staircase(missing: Array, rival: Array, p_add: float, p_del: float, cap: int) -> Array:
+def staircase(missing: Array, rival: Array, regions: Callable[[int, int], Regions], cap: int) -> Array:
     """For each node and ``r_add``, the largest certified ``r_del``, or −1.
 
     A radius is tried only for the nodes that are certified at every smaller one.
@@ -100,7 +109,7 @@ def staircase(missing: Array, rival: Array, p_add: float, p_del: float, cap: int
         for r_del in range(cap + 1):
             alive = alive[columns[-1][alive] >= r_del]
             alive = alive[
-                Regions(r_add, r_del, p_add, p_del).certifies(missing[alive], rival[alive])
+                regions(r_add, r_del).certifies(missing[alive], rival[alive])
             ]
             if len(alive) == 0:
                 break

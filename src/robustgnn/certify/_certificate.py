@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 from .._files import FilePath, load_archive, save_archive
-from ..graph import EdgeType, check_count
-from ..training import check_probabilities
+from ..graph import EdgeType, check_count, check_option, check_probabilities
+from ..tasks import node_list
 from ._bounds import Regions, samples_needed, staircase, upper_bound
 
 ABSTAIN = -1
-_VERSION = 2
+_VERSION = 3
+MAX_RADIUS = 1000
 
 
 def check_settings(p_add: float, p_del: float, alpha: float, max_radius: int) -> None:
@@ -45,6 +46,13 @@ class Certificate:
         graph: The fingerprint of the graph.
         ignores_graph: Whether a noisy graph gave exactly the logits of the clean one.
         relation: In a heterogeneous graph, the edge type whose changes are certified.
+        new_edge: The weight and attributes of an added edge. No other values are certified.
+        edges_differ: Whether the edges have values of their own, which makes deletions harder to
+            certify.
+        model_notes: What was noticed of the model that may make the result overstate robustness.
+        all_labels: ``[nodes]``, every known class, for ratios over other nodes.
+        masks: ``[len(mask_names), nodes]``, the data's boolean masks.
+        mask_names: Their names.
     """
 
     selected: Tensor
@@ -58,6 +66,12 @@ class Certificate:
     graph: str | None = None
     ignores_graph: bool = False
     relation: EdgeType | None = None
+    new_edge: dict[str, Any] = field(default_factory=dict)
+    edges_differ: bool = False
+    model_notes: list[str] = field(default_factory=list)
+    all_labels: Tensor | None = None
+    masks: Tensor | None = None
+    mask_names: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         if self.relation is not None:
@@ -85,13 +99,16 @@ class Certificate:
         """Bonferroni: one lower bound, and an upper bound for each other class."""
         return self.alpha / self.votes.size(1)
 
+    def _regions(self, r_add: int, r_del: int) -> Regions:
+        return Regions(r_add, r_del, self.p_add, self.p_del, self.edges_differ)
+
     @cached_property
     def radii(self) -> Tensor:
         """``radii[node, r_add]`` is the largest ``r_del`` certified with it, or −1."""
         others = self.votes.scatter(1, self.selected.unsqueeze(1), 0)
         counts = others.sum(1).numpy(), others.amax(1).numpy()
         missing, rival = (upper_bound(count, self.samples, self._level) for count in counts)
-        return torch.from_numpy(staircase(missing, rival, self.p_add, self.p_del, self.max_radius))
+        return torch.from_numpy(staircase(missing, rival, self._regions, self.max_radius))
 
     @property
     def abstained(self) -> Tensor:
@@ -125,10 +142,23 @@ class Certificate:
             raise ValueError("This needs true labels, and the certified data had no 'y'")
         return (self.selected == self.labels) & ~self.abstained
 
-    def certified_ratio(self, r_add: int = 0, r_del: int = 0) -> float:
-        """R: the share of the scored nodes that are both correct and certified."""
-        hits = self._correct & self.is_certified(r_add, r_del)
-        return int(hits.sum()) / int((self.labels >= 0).sum())
+    def certified_ratio(self, r_add: int = 0, r_del: int = 0, mask: Any = None) -> float:
+        """R: the share of the scored nodes that are both correct and certified.
+
+        Args:
+            mask: Other nodes to score: a boolean mask, its name in the data, or ids.
+        """
+        safe = self.is_certified(r_add, r_del)
+        if mask is None:
+            return int((self._correct & safe).sum()) / int((self.labels >= 0).sum())
+        if isinstance(mask, str):
+            check_option("mask", mask, self.mask_names)
+            mask = self.masks[self.mask_names.index(mask)]  # type: ignore[index]
+        nodes = node_list(mask, len(safe))
+        labels = (self.labels if self.all_labels is None else self.all_labels)[nodes]
+        if not nodes or (labels < 0).any():
+            raise ValueError("Expected 'mask' to select nodes whose labels the certificate has")
+        return int(((self.selected[nodes] == labels) & safe[nodes]).sum()) / len(nodes)
 
     @property
     def accuracy(self) -> float:
@@ -157,7 +187,7 @@ class Certificate:
         """How many samples certify this radius if all agree; None if this noise cannot."""
         check_count("r_add", r_add, 0)
         check_count("r_del", r_del, 0)
-        return samples_needed(Regions(r_add, r_del, self.p_add, self.p_del), self._level)
+        return samples_needed(self._regions(r_add, r_del), self._level)
 
     @property
     def limited_by_samples(self) -> Tensor:
@@ -194,7 +224,7 @@ class Certificate:
                 "The noise did not change the logits. If the model keeps a graph of its own, this "
                 "says nothing of changes to that graph"
             )
-        return notes
+        return notes + self.model_notes
 
     def plot(self, ax: Any = None) -> Any:
         """Draws R as a heat map, and returns the Matplotlib axes. It needs ``robustgnn[plot]``."""
@@ -211,8 +241,9 @@ class Certificate:
 
     def save(self, path: FilePath) -> None:
         """Writes an ``.npz`` archive, atomically, under exactly this name."""
-        values = [(f.name, getattr(self, f.name)) for f in fields(self)]
-        save_archive(path, "certificate", _VERSION, dict(values[3:]), **dict(values[:3]))
+        header = {f.name: getattr(self, f.name) for f in fields(self)}
+        tensors = {k: header.pop(k) for k, v in list(header.items()) if isinstance(v, Tensor)}
+        save_archive(path, "certificate", _VERSION, header, **tensors)
 
     @classmethod
     def load(cls, path: FilePath) -> Certificate:
@@ -226,6 +257,8 @@ class Certificate:
         ]
         if self.relation:
             lines.append(f"Only changes to {self.relation} and its reverse are certified")
+        if self.new_edge:
+            lines.append(f"Added edges are certified only with the values {self.new_edge}")
         if scored := int((self.labels >= 0).sum()):
             add, delete = self.mean_radii
             lines.append(

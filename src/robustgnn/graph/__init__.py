@@ -6,10 +6,12 @@ from ._checks import (
     check_edge_index,
     check_ids,
     check_option,
+    check_probabilities,
     compute_dtype,
     graph_pointers,
 )
 from ._csr import CSRGraph, Pattern, pointers, totals
+from ._features import sparsified
 from ._hetero import default_metapaths, features, labelled_type, node_store, relations_of, reverses
 from ._input import GraphLike, densified, group_messages, prepare, sparse_rows
 from ._relation import Relation, RelationName, simple_graph
@@ -23,7 +25,8 @@ from ._relations import (
     row_bounds,
 )
 from ._simple import SimpleGraph
-from ._stores import stored_edges, without_edges
+from ._stores import as_stored, edge_keys, listed_edges, stored_edges, without_edges
+from ._typed import TypedGraph
 from ._unit import UnitGraph
 
 __all__ = [
@@ -35,21 +38,26 @@ __all__ = [
     "Relation",
     "RelationName",
     "SimpleGraph",
+    "TypedGraph",
     "UnitGraph",
+    "as_stored",
     "check_count",
     "check_edge_index",
     "check_ids",
     "check_keys",
     "check_metapaths",
     "check_option",
+    "check_probabilities",
     "compute_dtype",
     "default_metapaths",
     "densified",
+    "edge_keys",
     "features",
     "graph_pointers",
     "group_messages",
     "inverse",
     "labelled_type",
+    "listed_edges",
     "multiplied_out",
     "node_store",
     "pointers",
@@ -61,6 +69,7 @@ __all__ = [
     "row_bounds",
     "simple_graph",
     "sparse_rows",
+    "sparsified",
     "stored_edges",
     "totals",
     "without_edges",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection
-from numbers import Integral
+from numbers import Integral, Real
 
 import torch
 from torch import Tensor
@@ -24,6 +24,12 @@ def check_option(name: str, value: object, options: Collection[object]) -> None:
     if value not in options:
         listed = ", ".join(map(repr, options))
         raise ValueError(f"Expected '{name}' to be one of {listed}, got {value!r}")
+
+
+def check_probabilities(**values: float) -> None:
+    for name, value in values.items():
+        if not (isinstance(value, Real) and 0 <= float(value) <= 1):
+            raise ValueError(f"Expected '{name}' as a probability in [0, 1], got {value!r}")
 
 
 def check_edge_index(edge_index: object) -> None:

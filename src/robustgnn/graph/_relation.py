@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,7 +17,6 @@ from ._hetero import added_metapaths, labelled_type, relations_of, reverses
 from ._input import prepare
 from ._relations import EdgeType, relation_product
 from ._simple import SimpleGraph
-from ._stores import refuse_weights, store_edges
 
 RelationName = str | Sequence[str] | None
 """An edge type, or its middle word; by default the largest relation at the labelled type."""
@@ -55,10 +53,14 @@ class Relation(SimpleGraph):
     def chosen(cls, data: HeteroData, name: RelationName, directed: bool | None = None) -> Relation:
         if any(batch.any() for batch in data.collect("batch", allow_empty=True).values()):
             raise ValueError("Expected one graph, got a batch. Take its graphs one at a time")
-        for store in data.edge_stores:
-            refuse_weights(store)
         relations, node_type = relations_of(data), labelled_type(data)
         derived = added_metapaths(data)
+        if derived and not relations.keys() - derived.keys():
+            raise ValueError(
+                "The graph has only edges that AddMetaPaths made, and none that they are made of. "
+                "Use AddMetaPaths without 'drop_orig_edge_types', or to attack the metapaths' own "
+                "edges, del data.metapath_dict"
+            )
         key = _named(name, {k: g for k, g in relations.items() if k not in derived}, node_type)
         graph, turned = relations[key], reverses(relations, key)
         mirrors = [other for other in turned if other != key and other not in derived]
@@ -95,7 +97,7 @@ class Relation(SimpleGraph):
     def num_pairs(self) -> int:
         return self.shape[0] * self.shape[1] if self.bipartite else super().num_pairs
 
-    def ids(self, pairs: Tensor) -> Tensor:
+    def ids(self, pairs: Tensor, kinds: Tensor | None = None) -> Tensor:
         return pairs[1] * self.shape[0] + pairs[0] if self.bipartite else super().ids(pairs)
 
     def pairs(self, ids: Tensor) -> Tensor:
@@ -127,32 +129,15 @@ class Relation(SimpleGraph):
             for k, g in self.relations.items()
         }
 
-    def changed(self, edge_index: Tensor) -> dict[EdgeType, Tensor]:
-        """Each edge type that follows from these edges of the relation."""
-        turned = edge_index.flip(0)
-        turned = turned[:, turned[1].argsort(stable=True)] if self.mirrors else turned
-        found = {self.key: edge_index, **dict.fromkeys(self.mirrors, turned)}
-        if self.products:
-            graphs = dict(self.relations)
-            for key, edges in found.items():
-                graphs[key] = prepare(
-                    edges, None, (graphs[key].num_sources, graphs[key].num_targets)
-                )
-            for key, path in self.products.items():
-                found[key] = relation_product([graphs[step] for step in path]).to_edges()[0]
-        return found
-
-    def written_to(self, data: Any, edge_index: Tensor | None = None) -> Any:
-        result = copy.copy(data)
-        for key, edges in self.changed(
-            self.edge_index if edge_index is None else edge_index
-        ).items():
-            graph = self.relations[key]
-            store_edges(data[key], result[key], edges, (graph.num_sources, graph.num_targets))
-        for name, count in zip(self.key[::2], self.shape, strict=True):
-            if not {"x", "num_nodes"} & set(result[name].keys()):
-                result[name].num_nodes = count
-        return result
+    def products_of(self, changed: Mapping[EdgeType, Tensor]) -> dict[EdgeType, Tensor]:
+        """The ``edge_index`` of each of :attr:`products`, after some relations have changed."""
+        graphs = dict(self.relations)
+        for key, edges in changed.items() if self.products else ():
+            graphs[key] = prepare(edges, None, (graphs[key].num_sources, graphs[key].num_targets))
+        return {
+            key: relation_product([graphs[step] for step in path]).to_edges()[0]
+            for key, path in self.products.items()
+        }
 
 
 def _named(name: RelationName, relations: Mapping[EdgeType, CSRGraph], node_type: str) -> EdgeType:

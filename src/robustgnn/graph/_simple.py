@@ -1,8 +1,7 @@
-"""The raw, unweighted graph that attacks and certificates work on."""
+"""The node pairs that attacks and certificates flip."""
 
 from __future__ import annotations
 
-import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -14,7 +13,7 @@ from torch_geometric.data import Data
 from .._files import fingerprint
 from ._csr import CSRGraph
 from ._input import prepare
-from ._stores import refuse_weights, store_edges, stored_edges
+from ._stores import stored_edges
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +38,6 @@ class SimpleGraph:
             raise TypeError(f"Expected a homogeneous 'Data' object, got {type(data).__name__}")
         if data.batch is not None and data.batch.any():
             raise ValueError("Expected one graph, got a batch. Take its graphs one at a time")
-        refuse_weights(data)
         return cls.of_prepared(prepare(stored_edges(data), None, data.num_nodes).to_csr(), directed)
 
     @classmethod
@@ -68,8 +66,8 @@ class SimpleGraph:
     def num_pairs(self) -> int:
         return self.shape[0] * (self.shape[0] - 1) // (1 if self.directed else 2)
 
-    def ids(self, pairs: Tensor) -> Tensor:
-        """The ids of ``[2, n]`` pairs of distinct nodes."""
+    def ids(self, pairs: Tensor, kinds: Tensor | None = None) -> Tensor:
+        """The ids of ``[2, n]`` pairs of distinct nodes. ``kinds`` is for :class:`TypedGraph`."""
         source, target = pairs
         if self.directed:
             return target * (self.shape[0] - 1) + source - (source > target).long()
@@ -83,9 +81,17 @@ class SimpleGraph:
             source = ids - target * (self.shape[0] - 1)
             return torch.stack([source + (source >= target), target])
         # The root is the higher node or the one before it: integers settle which.
-        high = (ids.double() * 2).sqrt().long()
+        high = ((ids.cpu() if ids.is_mps else ids).double() * 2).sqrt().long().to(ids.device)
         high += high * (high + 1) >> 1 <= ids
         return torch.stack([ids - (high * (high - 1) >> 1), high])
+
+    def kinds(self, ids: Tensor) -> Tensor:
+        """The edge type of each of these pairs."""
+        return torch.zeros_like(ids)
+
+    def every_type(self, pairs: Tensor) -> Tensor:
+        """The ids of ``[2, n]`` pairs, each with every edge type in turn."""
+        return self.ids(pairs)
 
     def has(self, ids: Tensor) -> Tensor:
         """Which of these pairs are edges."""
@@ -104,11 +110,10 @@ class SimpleGraph:
         edges = np.insert(edges, edges.searchsorted(flips[~present]), flips[~present])
         return replace(self, edges=torch.from_numpy(edges))
 
-    def listed(self, more: Tensor | None = None) -> Tensor:
-        """The ``edge_index`` of the edges and ``more`` pairs, their reverses and the self-loops."""
-        parts = [self.edge_pairs] + ([] if more is None else [self.pairs(more)])
-        reverses = [] if self.directed else [pairs.flip(0) for pairs in parts]
-        return torch.cat([*parts, *reverses, self.loops.expand(2, -1)], 1)
+    def listed(self) -> Tensor:
+        """The ``edge_index`` of the edges, their reverses and the self-loops."""
+        reverses = [] if self.directed else [self.edge_pairs.flip(0)]
+        return torch.cat([self.edge_pairs, *reverses, self.loops.expand(2, -1)], 1)
 
     def prepared(self, dtype: torch.dtype | None = None) -> CSRGraph:
         return prepare(self.listed(), None, self.shape, dtype=dtype)
@@ -120,6 +125,8 @@ class SimpleGraph:
     @cached_property
     def edge_index(self) -> Tensor:
         """Sorted by target, as aggregators that use ``ptr`` or an LSTM need."""
+        if self.bipartite:
+            return self.edge_pairs
         graph = self.prepared()
         return torch.stack([graph.col, graph.row])
 
@@ -132,12 +139,3 @@ class SimpleGraph:
     @cached_property
     def fingerprint(self) -> str:
         return fingerprint(self.num_nodes, self.directed, self.edges, self.loops)
-
-    def written_to(self, data: Data, edge_index: Tensor | None = None) -> Data:
-        """A shallow copy of ``data`` with this graph or these edges, in the format that it had."""
-        edges = self.edge_index if edge_index is None else edge_index
-        result = copy.copy(data)
-        store_edges(data, result, edges, self.shape)
-        if "x" not in data:
-            result.num_nodes = self.num_nodes
-        return result

@@ -11,11 +11,11 @@ from torch.nn.functional import elu
 from torch_geometric.nn.inits import glorot, zeros
 
 from .. import ops
+from ..graph import sparsified
 from ..graph import Adjacency, CSRGraph, GraphLike, check_count
 from ..nn import GuardAttention, Linear
 from ._base import NodeClassifier, WithFeatures
 from ._dropout import Dropout
-from ._features import sparsified
 from ._networks import GCN
 
 

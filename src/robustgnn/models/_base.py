@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from .. import ops
+from ..graph import sparsified
 from ..graph import Adjacency, GraphLike
 from ..nn import GraphStep
-from ._features import sparsified
+from ..tasks import Stage, is_unaltered
 
 
 class WithFeatures(NamedTuple):
@@ -21,14 +22,40 @@ class WithFeatures(NamedTuple):
 class LibraryModel(torch.nn.Module):
     """What our models share, for one node type or several."""
 
-    def for_many_calls(self, x: Tensor) -> Tensor:
-        """The features in the form that spares each call a check of all their entries."""
-        return sparsified(x) if self.is_ours else x
+    stock: ClassVar[set[type]] = set()
+    """The classes of the registry. Their ``forward`` is known; that of a subclass is not."""
 
     @property
-    def is_ours(self) -> bool:
-        """False for a user's subclass, of which nothing is assumed."""
-        return type(self).__module__.startswith(f"{__package__}.")
+    def is_stock(self) -> bool:
+        return type(self) in self.stock and is_unaltered(self)
+
+    def for_many_calls(self, x: Tensor) -> Tensor:
+        """The features in the form that spares each call a check of all their entries."""
+        return sparsified(x) if self.is_stock else x
+
+
+class Decoder(Stage):
+    """A :class:`NodeClassifier`'s ``decode``, on nodes that were encoded once."""
+
+    takes_prepared = True
+
+    def __init__(self, model: NodeClassifier, encoded: Any) -> None:
+        self.model, self.encoded = model, encoded
+        self.is_local = model.is_local
+        self.adds_loops = model.adds_loops
+        self._copies: dict[int, Decoder] = {}
+
+    def __call__(self, x: Tensor, edge_index: GraphLike, **kwargs: Any) -> Tensor:
+        weight, batch = kwargs.get("edge_weight"), kwargs.get("batch")
+        return self.model.decode(self.encoded, edge_index, weight, batch)
+
+    def repeated(self, times: int) -> Decoder:
+        if times not in self._copies:
+            self._copies[times] = Decoder(self.model, self.encoded.repeat(times, 1))
+        return self._copies[times]
+
+    def settled(self) -> Tensor | None:
+        return self.model.settled_among(self.encoded)
 
 
 class NodeClassifier(LibraryModel):
@@ -61,6 +88,13 @@ class NodeClassifier(LibraryModel):
     def for_many_calls(self, x: Tensor) -> Tensor:
         ops.check_features(x)
         return super().for_many_calls(x)
+
+    def encode_once(self, x: Tensor, *_: Any, **__: Any) -> Stage | None:
+        return Decoder(self, self.encode(x)) if self.is_stock else None
+
+    def settled_among(self, encoded: Any) -> Tensor | None:
+        """From the result of :meth:`encode`, the nodes that ignore the graph, if any are known."""
+        return None
 
     def encode(self, x: Tensor) -> Any:
         """The part that does not depend on the graph, with one row for each node."""

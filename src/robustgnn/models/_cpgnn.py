@@ -4,12 +4,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy, one_hot
+from torch.nn.functional import one_hot
 from torch_geometric.data import Data
 
 from .. import ops
 from ..graph import Adjacency, prepare, stored_edges
-from ..training import labelled
+from ..tasks import NodeClassification, Task
 from ._base import NodeClassifier
 from ._networks import MLP
 
@@ -46,18 +46,19 @@ class CPGNN(NodeClassifier):
             belief = prior + ops.weighted_sum(belief @ self.compatibility, graph)
         return belief
 
-    def training_step(self, data: Data, optimizer: torch.optim.Optimizer) -> Tensor:
-        nodes, labels = labelled(data, "train_mask")
+    def training_step(self, data: Data, optimizer: torch.optim.Optimizer, task: Task | None = None) -> Tensor:
+        task = task or NodeClassification()
+        nodes, labels = task.labelled(data, "train_mask")
         graph = prepare(stored_edges(data), data.edge_weight, data.num_nodes)
         if not self.pretrained:
             for _ in range(_PRETRAINING):
                 optimizer.zero_grad()
-                cross_entropy(self.encode(data.x)[nodes], labels).backward()
+                task.loss(self.encode(data.x)[nodes], labels).backward()
                 optimizer.step()
             self._estimate(data.x, graph, nodes, labels)
         optimizer.zero_grad()
         h = self.encode(data.x)
-        loss = sum(cross_entropy(out[nodes], labels) for out in (self.decode(h, graph), h))
+        loss = sum(task.loss(out[nodes], labels) for out in (self.decode(h, graph), h))
         loss = loss + self.compatibility.sum(1).abs().sum()
         loss.backward()
         optimizer.step()

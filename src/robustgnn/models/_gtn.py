@@ -7,10 +7,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from .. import ops
+from ..graph import sparsified
 from ..graph import EdgeType, check_count, inverse
 from ..nn import Linear
 from ._dropout import Dropout
-from ._features import sparsified
 from ._metapath import MetapathClassifier, Paths
 
 MAX_PATHS = 100

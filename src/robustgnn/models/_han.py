@@ -11,13 +11,14 @@ from torch.nn import ModuleList
 from torch.nn.functional import elu, mse_loss
 
 from .. import ops
+from ..graph import sparsified
 from ..graph import CSRGraph, check_count, inverse
 from ..graph.cache import ContentCache
 from ..nn import Linear, SemanticAttention, purifiers
+from ..tasks import Task
 from ._attention import Heads, check_heads
 from ._base import WithFeatures
 from ._dropout import Dropout
-from ._features import sparsified
 from ._metapath import MetapathClassifier, Paths
 
 _neighbours = ContentCache(capacity=4)
@@ -123,9 +124,9 @@ class SimPHAN(HAN):
         mix, loops = self.gates[i](own).split(1, 1)
         return torch.lerp(near, super().branch(i, h[0], paths), mix.sigmoid()) + 0.1 * loops * own
 
-    def loss(self, h: Any, paths: ops.Metapaths, labels: Tensor) -> Tensor:
+    def loss(self, h: Any, paths: ops.Metapaths, labels: Tensor, task: Task) -> Tensor:
         """Near pairs are to give their cosine, and random pairs 0."""
-        near, loss = self._nearest(h[0][0].x), super().loss(h, paths, labels)
+        near, loss = self._nearest(h[0][0].x), super().loss(h, paths, labels, task)
         if len(near.col) == 0:
             return loss
         at = torch.randint(len(near.col), (2048,), device=near.device)
@@ -158,9 +159,9 @@ class GaussianHAN(SemanticNetwork):
         spread = (ops.weighted_sum(variance * trust.square(), graph) + 1e-8).sqrt() * share
         return out + torch.randn_like(out) * spread
 
-    def loss(self, h: Any, paths: ops.Metapaths, labels: Tensor) -> Tensor:
+    def loss(self, h: Any, paths: ops.Metapaths, labels: Tensor, task: Task) -> Tensor:
         gaps = ((m.square() + v - (v + 1e-8).log()).mean() / 2 for m, v in h)  # to N(0, 1)
-        return super().loss(h, paths, labels) + 5e-4 * sum(gaps)
+        return super().loss(h, paths, labels, task) + 5e-4 * sum(gaps)
 
 
 class RoHeHAN(SemanticNetwork):

@@ -9,11 +9,11 @@ from torch.nn import ModuleList
 from torch.nn.functional import cross_entropy, pad
 
 from .. import ops
+from ..graph import sparsified
 from ..graph import CSRGraph, EdgeType, Pattern, inverse, totals
 from ..nn import Evidence, Linear, PurifiedEvidence, Settled
-from ..training import NodeTask
+from ..tasks import NodeClassification, Task
 from ._dropout import Dropout
-from ._features import sparsified
 from ._forging import forged
 from ._metapath import MetapathClassifier, Paths
 
@@ -114,9 +114,9 @@ class RobustHAN(MetapathClassifier):
         )
         return self.ego.exp() * own + sum(pooled)
 
-    def loss(self, h: _Encoded, paths: ops.Metapaths, labels: Tensor) -> Tensor:
+    def loss(self, h: _Encoded, paths: ops.Metapaths, labels: Tensor, task: Task) -> Tensor:
         """The node and each of its edges learn to tell the class alone."""
-        loss = cross_entropy(paths.own(h.own), labels)
+        loss = task.loss(paths.own(h.own), labels)
         for row, weight, belief, _ in self.evidence(h, paths):
             missed = -(belief.gather(1, labels[row].unsqueeze(1))[:, 0] + 1e-12).log()
             share = weight * inverse(totals(weight, row, len(labels)))[row]
@@ -126,12 +126,13 @@ class RobustHAN(MetapathClassifier):
     def after_last_epoch(self, data: Any) -> None:
         """Fits the trust and the mix on the validation nodes, with real and with forged edges.
         On training nodes the beliefs would be too sure."""
-        task = NodeTask(self, data, self.node_type)
-        nodes, labels = task.labelled("val_mask")
+        task = NodeClassification(self.node_type)
+        nodes, labels = task.labelled(data, "val_mask")
         picked = torch.randperm(len(nodes), device=nodes.device)[:_NODES]
-        nodes, labels, paths = nodes[picked], labels[picked], self.read(*task.args, **task.kwargs)
+        nodes, labels = nodes[picked], labels[picked]
+        x_dict, paths = self.inputs(data)
         with torch.no_grad():
-            h = self.encode(task.args[0], paths)
+            h = self.encode(x_dict, paths)
             evidence, shares = self._trials(h, paths, nodes, labels)
         own, wanted = h.own[nodes].repeat(len(shares), 1), labels.repeat(len(shares))
         weight = own.new_tensor(shares).repeat_interleave(len(nodes))

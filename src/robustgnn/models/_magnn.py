@@ -10,9 +10,9 @@ from torch.nn.functional import leaky_relu, pad
 from torch_geometric.nn.module_dict import ModuleDict
 
 from .. import ops
+from ..graph import sparsified
 from ..graph import CSRGraph, Pattern, check_count
 from ..nn import Linear, purifiers
-from ._features import sparsified
 from ._han import SemanticNetwork
 
 

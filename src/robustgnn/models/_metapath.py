@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any, ClassVar
 
 import torch
@@ -10,11 +11,36 @@ from torch import Tensor
 
 from .. import ops
 from ..graph import EdgeType, GraphLike, check_keys, check_metapaths, compute_dtype
-from ..training import NodeTask
+from ..tasks import ModelCall, NodeClassification, Predictor, RowStage, Task, is_unaltered
 from ._base import LibraryModel
 from ._networks import MLP
 
 Paths = Sequence[Sequence[EdgeType]]
+
+
+class MetapathDecoder(RowStage):
+    """A :class:`MetapathClassifier`'s ``decode``, on nodes that were encoded once."""
+
+    def __init__(self, model: MetapathClassifier, x_dict: Any, *args: Any, **kwargs: Any) -> None:
+        self.model = model
+        self.metapaths = model.metapaths
+        self.paths = model.read(x_dict, *args, **kwargs)
+        self.encoded = model.encode(x_dict, self.paths)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Tensor:
+        return self.model.decode(self.encoded, self.model.read(*args, **kwargs))[0]
+
+    @cached_property
+    def _shares(self) -> Tensor | None:
+        with torch.no_grad():
+            return self.model.decode(self.encoded, self.paths)[1]
+
+    def rows(self, paths: ops.Metapaths) -> Tensor:
+        return self.model.decode(self.encoded, paths, self._shares)[0]
+
+    @property
+    def rows_are_exact(self) -> bool:
+        return self._shares is None
 
 
 class MetapathClassifier(LibraryModel):
@@ -57,6 +83,13 @@ class MetapathClassifier(LibraryModel):
         dtype = compute_dtype(self.features(x_dict).dtype)
         return ops.Metapaths.of(self.metapaths, x_dict, edge_index_dict, edge_weight_dict, dtype)
 
+    def encode_once(self, *args: Any, **kwargs: Any) -> RowStage | None:
+        return MetapathDecoder(self, *args, **kwargs) if self.is_stock else None
+
+    def inputs(self, data: Any) -> tuple[Mapping[str, Tensor], ops.Metapaths]:
+        """The features and the metapaths of a graph."""
+        return ModelCall(self, data)(None, lambda x, *a, **k: (x, self.read(x, *a, **k)))
+
     def features(self, x_dict: Mapping[str, Tensor]) -> Tensor:
         """Those of the labelled type."""
         if not isinstance(x_dict, Mapping):
@@ -82,20 +115,23 @@ class MetapathClassifier(LibraryModel):
         """The logits of ``paths``' receivers, and the metapaths' shares, unless those are given."""
         raise NotImplementedError
 
-    def training_step(self, data: Any, optimizer: torch.optim.Optimizer) -> Tensor:
+    def training_step(self, data: Any, optimizer: torch.optim.Optimizer, task: Task | None = None) -> Tensor:
         """Computes the training nodes' rows alone, and takes the semantic attention over those."""
-        task = NodeTask(self, data, self.node_type)
-        (nodes, labels), paths = task.labelled("train_mask"), self.read(*task.args, **task.kwargs)
+        task = task or NodeClassification(self.node_type)
+        nodes, labels = task.labelled(data, "train_mask")
         optimizer.zero_grad()
-        loss = self.loss(
-            self.encode(task.args[0], paths), ops.Metapaths(paths.relations, nodes), labels
-        )
+        if type(self).forward is MetapathClassifier.forward and is_unaltered(self):
+            x_dict, paths = self.inputs(data)
+            rows = ops.Metapaths(paths.relations, nodes)
+            loss = self.loss(self.encode(x_dict, paths), rows, labels, task)
+        else:  # its own call may do more
+            loss = task.loss(Predictor(self, data, task)()[nodes], labels)
         loss.backward()
         optimizer.step()
         return loss
 
-    def loss(self, h: Any, paths: ops.Metapaths, labels: Tensor) -> Tensor:
-        return torch.nn.functional.cross_entropy(self.decode(h, paths)[0], labels)
+    def loss(self, h: Any, paths: ops.Metapaths, labels: Tensor, task: Task) -> Tensor:
+        return task.loss(self.decode(h, paths)[0], labels)
 
     def reset_parameters(self) -> None:
         for module in self.modules():

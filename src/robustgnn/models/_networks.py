@@ -9,9 +9,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from .. import ops
-from ..graph import Adjacency, check_count
+from ..graph import Adjacency, check_count, check_probabilities
 from ..nn import EgoNeighborSeparateConv, Linear, RobustAggregation
-from ..training import check_probabilities
 from ._base import NodeClassifier
 from ._dropout import Dropout
 

@@ -4,11 +4,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 from torch_geometric.data import Data
 
 from ..graph import Adjacency, prepare, stored_edges
-from ..training import labelled
+from ..tasks import NodeClassification, Task
 from ._networks import GCN
 
 MAX_NODES = 10_000
@@ -70,19 +69,20 @@ class ProGNN(GCN):
         h = self.dropout((spread(h) + self.first_bias).relu())
         return spread(self.second(h)) + self.second_bias
 
-    def training_step(self, data: Data, optimizer: torch.optim.Optimizer) -> Tensor:
-        count, (nodes, labels) = data.num_nodes, labelled(data, "train_mask")
+    def training_step(self, data: Data, optimizer: torch.optim.Optimizer, task: Task | None = None) -> Tensor:
+        task = task or NodeClassification()
+        count, (nodes, labels) = data.num_nodes, task.labelled(data, "train_mask")
         graph = prepare(stored_edges(data), data.edge_weight, count, dtype=self.learned.dtype)
         given = self.learned.new_zeros(count, count).index_put((graph.row, graph.col), graph.weight)
         given = torch.maximum(given, given.t())
         matrix = (self.learned if len(self.learned) else given).clone().requires_grad_()
-        loss = cross_entropy(self._on(self.encode(data.x), matrix)[nodes], labels)
+        loss = task.loss(self._on(self.encode(data.x), matrix)[nodes], labels)
         (grad,) = torch.autograd.grad(loss + (matrix - given).norm(), matrix)
         self._speed = _MOMENTUM * self._speed + (grad + grad.t()) / 2
         self.learned = self._shrunk(matrix.detach() - _RATE * self._speed)
         for _ in range(_INNER_STEPS):
             optimizer.zero_grad()
-            loss = cross_entropy(self._on(self.encode(data.x), self.learned)[nodes], labels)
+            loss = task.loss(self._on(self.encode(data.x), self.learned)[nodes], labels)
             loss.backward()
             optimizer.step()
         return loss

@@ -5,11 +5,12 @@ from functools import partial
 from typing import Any
 
 from .._random import seeded
+from ..attack import provide_surrogates
 from ..graph import check_option, node_store
 from ..nn import GDC, JaccardPrune, LowRankAdj, SoftMedianAggr, SoftMedoidAggr
-from ..training import classes
+from ..tasks import classes
 from ._attention import FAGCN, GAT, GNNGuard
-from ._base import NodeClassifier
+from ._base import LibraryModel, NodeClassifier
 from ._cpgnn import CPGNN
 from ._gtn import GTN
 from ._h2gcn import H2GCN
@@ -93,6 +94,10 @@ _HETEROGENEOUS: dict[str, Callable[..., MetapathClassifier]] = {
     "gtn": GTN,
     "gtn-rohe-t": partial(GTN, prior=True),
 }
+LibraryModel.stock.update(
+    (Robust, MLP, GCN, GAT, GraphSAGE, H2GCN, CPGNN, Propagated, FAGCN, GNNGuard, ProGNN),
+    (FeaturesOnly, HAN, JaccardHAN, SimPHAN, GaussianHAN, RoHeHAN, RobustHAN, MAGNN, GTN),
+)
 
 
 def names(heterogeneous: bool = False) -> list[str]:
@@ -134,3 +139,6 @@ def create_for(name: str, data: Any, seed: int, **options: Any) -> Any:
     """:func:`create`, with the data's widths, device and type."""
     x = node_store(data).x
     return create(name, *widths_of(data), seed=seed, **options).to(x.device, x.dtype)
+
+
+provide_surrogates(create_for)

@@ -13,7 +13,8 @@ from torch_geometric.data import Data
 from .. import ops
 from ..graph import Adjacency, CSRGraph, check_option, prepare, stored_edges
 from ..nn import BeliefPropagation, FeatureBasis, Settled
-from ..training import fit, labelled
+from ..tasks import labelled
+from ..training import fit
 from ._base import NodeClassifier
 from ._networks import MLP
 from ._ridge import Ridge, to_unit_size
@@ -107,7 +108,10 @@ class Robust(NodeClassifier):
 
     def settled(self, x: Tensor) -> Tensor:
         """Which nodes ignore the graph, so that no edge change can move them."""
-        return self.sure.mask(self._own(_Nodes(*self.encode(x).chunk(4, 1))))
+        return self.settled_among(self.encode(x))
+
+    def settled_among(self, encoded: Tensor) -> Tensor:
+        return self.sure.mask(self._own(_Nodes(*encoded.chunk(4, 1))))
 
     def _own(self, nodes: _Nodes) -> Tensor:
         return self.mix[0] * nodes.linear + self.mix[1] * nodes.mlp

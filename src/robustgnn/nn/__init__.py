@@ -4,7 +4,9 @@ from ..transforms import GDC, JaccardPrune, LowRankAdj, TwoHop, metapath_prior
 from ._aggr import RobustAggregation, SoftMedianAggr, SoftMedoidAggr
 from ._basis import FeatureBasis
 from ._beliefs import BeliefPropagation
-from ._calling import accepts, weight_argument
+from ._calling import accepts as accepts
+from ._calling import signature as signature
+from ._calling import unwrapped as unwrapped
 from ._ego_conv import EgoNeighborSeparateConv
 from ._guard import GuardAttention
 from ._layer import GraphLayer
@@ -43,9 +45,7 @@ __all__ = [
     "SoftMedoidAggr",
     "SoftMedoidConv",
     "TwoHop",
-    "accepts",
     "metapath_prior",
     "purifiers",
     "separate_ego",
-    "weight_argument",
 ]

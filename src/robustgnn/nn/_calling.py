@@ -1,19 +1,49 @@
-"""How a user's model is called."""
+"""What a module's ``forward`` takes."""
 
 from __future__ import annotations
 
 import inspect
 from typing import Any
 
-from torch.nn import Module
+from torch.jit import ScriptModule
+from torch.nn import DataParallel, Module
+from torch.nn.parallel import DistributedDataParallel
+from torch_geometric.nn.models.basic_gnn import BasicGNN
+
+
+def unwrapped(model: Module) -> Module:
+    """The module inside ``torch.compile`` or PyTorch's data-parallel wrappers."""
+    if isinstance(model, DataParallel | DistributedDataParallel):
+        return unwrapped(model.module)
+    inner = model._modules.get("_orig_mod") if not isinstance(model, ScriptModule) else None
+    return model if inner is None else unwrapped(inner)
+
+
+def signature(model: Module) -> inspect.Signature:
+    """That of ``model.forward``."""
+    model = unwrapped(model)
+    if not isinstance(model, ScriptModule):
+        return inspect.signature(model.forward)
+    kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
+    return inspect.Signature(
+        [
+            inspect.Parameter(a.name, kind, default=None if a.has_default_value() else empty)
+            for a in model.forward.schema.arguments[1:]  # type: ignore[attr-defined]
+        ]
+    )
 
 
 def accepts(model: Module, name: str) -> bool:
     """Whether ``model.forward`` has a parameter of this name, and uses it."""
-    model = getattr(model, "_orig_mod", model)  # see through torch.compile
-    # PyG's GraphSAGE, GAT and GIN have an 'edge_weight' parameter that they ignore.
-    used = getattr(model, f"supports_{name}", True)
-    return used and name in inspect.signature(model.forward).parameters
+    model = unwrapped(model)
+    if isinstance(model, BasicGNN) and type(model).forward is BasicGNN.forward:
+        # PyG's GCN, GraphSAGE, GAT and the like share one signature, and ignore parts of it.
+        if name == "edge_weight":
+            return model.supports_edge_weight
+        if name == "edge_attr":
+            sizes = [vars(m)["edge_dim"] for m in model.convs.modules() if "edge_dim" in vars(m)]
+            return model.supports_edge_attr and (any(sizes) or not sizes)
+    return name in signature(model).parameters
 
 
 def weight_argument(model: Module, weight: Any, name: str = "edge_weight") -> dict[str, Any]:

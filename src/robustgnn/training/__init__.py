@@ -1,21 +1,15 @@
-"""Training for node classification."""
+"""One training loop, and the hooks by which a model takes part in it."""
 
 from ._fit import FitResult, fit
-from ._noise import ESTIMATION, SELECTION, EdgeNoise, check_probabilities
-from ._state import kept_modes, replaced, uncached
-from ._task import NodeTask, classes, labelled
+from ._hooks import AfterLastEpoch, BeforeFirstEpoch, PreparesFeatures, TakesOwnSteps
+from ._node_task import NodeTask
 
 __all__ = [
-    "ESTIMATION",
-    "SELECTION",
-    "EdgeNoise",
+    "AfterLastEpoch",
+    "BeforeFirstEpoch",
     "FitResult",
     "NodeTask",
-    "check_probabilities",
-    "classes",
+    "PreparesFeatures",
+    "TakesOwnSteps",
     "fit",
-    "kept_modes",
-    "labelled",
-    "replaced",
-    "uncached",
 ]

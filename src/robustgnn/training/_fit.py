@@ -2,39 +2,70 @@ from __future__ import annotations
 
 import copy
 import math
-from contextlib import nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import Any
 
 import torch
+from torch import Tensor
 from torch.nn import Module
-from torch.nn.functional import cross_entropy
 from torch_geometric.data import Data, HeteroData
 
 from .._progress import bar
 from .._random import seeded
 from ..graph import RelationName, check_count
-from ._noise import TRAINING, VALIDATION, noisy_copies
-from ._state import kept_modes, uncached
-from ._task import NodeTask
+from ..nn import unwrapped
+from ..tasks import (
+    METRICS,
+    MetricLike,
+    NodeClassification,
+    Predictor,
+    Task,
+    forgetting,
+    kept_modes,
+    task_for,
+)
+from ..threats import TRAINING, VALIDATION, Edges
+from ._hooks import (
+    AfterLastEpoch,
+    BeforeFirstEpoch,
+    Defaults,
+    PreparesFeatures,
+    own_step,
+    with_task,
+)
 
 
 @dataclass(frozen=True)
 class FitResult:
-    """``best_epoch`` counts from 0, and indexes the two lists."""
+    """The course of training. ``best_epoch`` counts from 0, and indexes the lists.
+
+    Attributes:
+        val_scores: The metric that chose the best epoch, on the validation nodes.
+    """
 
     best_epoch: int
     train_losses: list[float]
     val_accuracies: list[float]
+    val_scores: list[float]
 
     @property
     def val_accuracy(self) -> float:
         return self.val_accuracies[self.best_epoch]
+
+    @property
+    def val_score(self) -> float:
+        return self.val_scores[self.best_epoch]
 
 
 def fit(
     model: Module,
     data: Data | HeteroData,
     *,
+    metric: MetricLike | None = None,
+    class_weight: str | Sequence[float] | Tensor | None = None,
+    task: Task | None = None,
     seed: int | None = 0,
     epochs: int | None = None,
     lr: float | None = None,
@@ -46,26 +77,27 @@ def fit(
     node_type: str | None = None,
     progress: bool | None = None,
 ) -> FitResult:
-    """Trains a node classifier in place with Adam, and keeps its best validation epoch.
+    """Trains a classifier in place with Adam, and keeps its best validation epoch.
 
-    The model starts from the weights that it has. It is called as ``model(x, edge_index)``, or
-    ``model(x_dict, edge_index_dict)``, and returns logits (or a dict of them by node type). Edge
-    weights go to its ``edge_weight`` or ``edge_weight_dict`` parameter, which it must then have.
-    A model with a ``training_step(data, optimizer)`` method takes each step itself, and returns
-    the loss. One with ``before_first_epoch(data, optimizer)`` has that called first, and one with
-    ``after_last_epoch(data)`` has that called on its best weights, which counts as one more epoch.
+    The model starts from the weights that it has. Its ``forward`` gets, by name, what the data
+    holds. It may take part in training through the hooks in :mod:`robustgnn.training`.
 
     Args:
         model: Left in the train or eval mode that it was found in.
-        data: With ``y``, ``train_mask`` and ``val_mask``. Other labels are never read.
+        data: With ``y``, ``train_mask`` and ``val_mask``. Other labels are never read. Without a
+            ``val_mask``, a random quarter of each class's training nodes serves as one.
+        metric: What chooses the best epoch: ``"accuracy"`` (the default), ``"balanced_accuracy"``,
+            ``"roc_auc"``, ``"average_precision"``, ``"f1"``, ``"recall"`` or a function.
+        class_weight: For the loss: a weight for each class, or ``"balanced"``.
+        task: For anything but classifying nodes; see :class:`robustgnn.tasks.Task`.
         seed: For dropout and lazy weights; the global random state is left as found. None draws
             from the global state.
         epochs: The most full-batch steps to take: the model's ``default_epochs``, or 200.
         lr: Adam's learning rate: the model's ``default_lr``, or 0.01.
         weight_decay: Adam's weight decay: the model's ``default_weight_decay``, which may be a
             function of the data, or 5e-4.
-        patience: Stop after this many epochs without a better validation accuracy (or an equal
-            one at a lower loss).
+        patience: Stop after this many epochs without a better validation score (or an equal one
+            at a lower loss).
         p_add: With ``p_del``, the noise of :func:`robustgnn.certify.randomized_smoothing`. Each
             epoch then trains on a new sample, and all are validated on one other.
         p_del: See ``p_add``.
@@ -73,74 +105,123 @@ def fit(
         node_type: The labelled type, if several have a ``train_mask``.
         progress: Show a bar; by default, on a terminal.
     """
-    epochs = getattr(model, "default_epochs", 200) if epochs is None else epochs
+    task = task_for(data, task or NodeClassification(node_type), metric, class_weight)
+    inner = unwrapped(model)
+    defaults = Defaults.of(inner)
+    epochs = defaults.default_epochs if epochs is None else epochs
     check_count("epochs", epochs)
-    lr = getattr(model, "default_lr", 0.01) if lr is None else lr
-    if weight_decay is None:
-        weight_decay = getattr(model, "default_weight_decay", 5e-4)
-        weight_decay = weight_decay(data) if callable(weight_decay) else weight_decay
-    if isinstance(data, Data | HeteroData) and hasattr(model, "for_many_calls"):
-        data = copy.copy(data)
-        for store in data.node_stores:
-            if isinstance(data, Data) or "x" in store:
-                store.x = model.for_many_calls(store.get("x"))  # type: ignore[operator]
-    task = NodeTask(model, data, node_type)
-    (train, train_y), (val, val_y) = task.labelled("train_mask"), task.labelled("val_mask")
-    losses: list[float] = []
-    accuracies: list[float] = []
-    caches = uncached(model) if p_add or p_del else nullcontext()
-    with seeded(seed, train.device), kept_modes(model), caches, torch.enable_grad():
-        noisy = noisy_copies(data, p_add, p_del, relation)
-        task = NodeTask(model, noisy(VALIDATION, 0), node_type)
-        with torch.no_grad():  # also gives lazy layers their weights
-            model.eval()
-            shape, classes = task.logits().shape, int(max(train_y.max(), val_y.max())) + 1
-        if len(shape) != 2 or shape[0] != len(task.store.y) or shape[1] < classes:
-            raise ValueError(
-                f"Expected logits of shape [{len(task.store.y)}, {classes}] from the model, "
-                f"got {list(shape)}"
-            )
-        optimizer = torch.optim.Adam(model.parameters(), lr, weight_decay=weight_decay, fused=True)
+    lr = defaults.default_lr if lr is None else lr
+    decay = defaults.default_weight_decay if weight_decay is None else weight_decay
+    decay = decay(data) if callable(decay) else decay
+    data = with_validation(_with_quick_features(inner, data), task, seed)
+    device = task.labels(data).device
 
-        def default_step(seen: Data, optimizer: torch.optim.Optimizer) -> torch.Tensor:
-            optimizer.zero_grad()
-            logits = (task if seen is data else NodeTask(model, seen, node_type)).logits()
-            loss = cross_entropy(logits[train], train_y)
-            loss.backward()
-            optimizer.step()
-            return loss
-
-        def validate() -> tuple[float, float]:
-            model.eval()
-            with torch.no_grad():
-                logits = task.logits()[val]
-            accuracies.append(int((logits.argmax(1) == val_y).sum()) / len(val))
-            return accuracies[-1], -cross_entropy(logits, val_y).item()
-
-        step = getattr(model, "training_step", default_step)
-        best, best_epoch, state = (-1.0, 0.0), 0, copy.deepcopy(model.state_dict())
+    with seeded(seed, device), kept_modes(model), ExitStack() as stack, torch.enable_grad():
+        noisy = _noisy_copies(data, p_add, p_del, relation)
+        run = _Run(model, noisy(VALIDATION, 0), task)
+        if p_add or p_del:
+            stack.enter_context(forgetting(run.predictor))
+        optimizer = torch.optim.Adam(model.parameters(), lr, weight_decay=decay, fused=True)
+        step = own_step(inner, task) or run.step
         try:
-            if hasattr(model, "before_first_epoch"):
-                model.train().before_first_epoch(noisy(TRAINING, 0), optimizer)  # type: ignore[operator]
+            if isinstance(inner, BeforeFirstEpoch):
+                model.train()
+                with_task(inner.before_first_epoch, task)(noisy(TRAINING, 0), optimizer)
             for epoch in bar(range(epochs), "Training", progress):
                 model.train()
-                losses.append(torch.as_tensor(step(noisy(TRAINING, epoch), optimizer)).item())
-                if not math.isfinite(losses[-1]):
-                    raise FloatingPointError(
-                        f"The training loss is {losses[-1]} in epoch {epoch}. Check the features "
-                        "for NaN, or lower 'lr'"
-                    )
-                if (score := validate()) > best:
-                    best, best_epoch, state = score, epoch, copy.deepcopy(model.state_dict())
-                elif patience is not None and epoch - best_epoch >= patience:
+                run.record(torch.as_tensor(step(noisy(TRAINING, epoch), optimizer)).item())
+                if patience is not None and epoch - run.best_epoch >= max(patience, 1):
                     break
-            if hasattr(model, "after_last_epoch"):
-                model.load_state_dict(state)
-                model.after_last_epoch(data)  # type: ignore[operator]
-                validate()
-                losses.append(losses[best_epoch])
-                best_epoch, state = len(losses) - 1, copy.deepcopy(model.state_dict())
+            if isinstance(inner, AfterLastEpoch):
+                model.load_state_dict(run.best_weights)
+                with_task(inner.after_last_epoch, task)(data)
+                run.record(run.losses[run.best_epoch], is_final=True)
         finally:  # an error or an interrupt keeps the best weights so far
-            model.load_state_dict(state)
+            model.load_state_dict(run.best_weights)
             optimizer.zero_grad()
-    return FitResult(best_epoch, losses, accuracies)
+    return FitResult(run.best_epoch, run.losses, run.accuracies, run.scores)
+
+
+class _Run:
+    """Takes the default step, validates on ``data``, and keeps the best weights."""
+
+    def __init__(self, model: Module, data: Any, task: Task) -> None:
+        self.model, self.data, self.task = model, data, task
+        self.train = task.labelled(data, "train_mask")
+        self.val = task.labelled(data, "val_mask")
+        self.predictor = Predictor(model, data, task)
+        with torch.no_grad():  # also gives lazy layers their weights
+            model.eval()
+            shape = list(self.predictor().shape)
+        if shape[1] < (classes := int(max(self.train[1].max(), self.val[1].max())) + 1):
+            raise ValueError(
+                f"Expected logits of shape [{shape[0]}, {classes}] from the model, got {shape}"
+            )
+        self.losses: list[float] = []
+        self.accuracies: list[float] = []
+        self.scores: list[float] = []
+        self.best = -math.inf, -math.inf
+        self.best_epoch = 0
+        self.best_weights = copy.deepcopy(model.state_dict())
+
+    def step(self, data: Any, optimizer: torch.optim.Optimizer) -> Tensor:
+        predictor = self.predictor if data is self.data else self.predictor.on(data)
+        optimizer.zero_grad()
+        loss = self.task.loss(predictor()[self.train[0]], self.train[1])
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    def record(self, loss: float, is_final: bool = False) -> None:
+        """Ends an epoch. The weights of a final one are kept, whatever their score."""
+        if not math.isfinite(loss):
+            raise FloatingPointError(
+                f"The training loss is {loss} in epoch {len(self.losses)}. Check the features for "
+                "NaN, or lower 'lr'"
+            )
+        self.model.eval()
+        with torch.no_grad():
+            found = self.predictor()[self.val[0]], self.val[1]
+        self.losses.append(loss)
+        self.accuracies.append(METRICS["accuracy"](*found))
+        self.scores.append(self.task.metric(*found))
+        if (rank := (self.scores[-1], -self.task.loss(*found).item())) > self.best or is_final:
+            self.best, self.best_epoch = rank, len(self.losses) - 1
+            self.best_weights = copy.deepcopy(self.model.state_dict())
+
+
+def with_validation(data: Any, task: Task, seed: int | None) -> Any:
+    """``data``, or if it has a ``train_mask`` alone, a copy in which a part of that validates."""
+    if "val_mask" in task.store(data) or "train_mask" not in task.store(data):
+        return data
+    ids, labels = task.labelled(data, "train_mask")
+    with seeded(seed):
+        order = torch.randperm(len(ids)).to(ids.device)
+    held = torch.cat([ids[order][labels[order] == c][3::4] for c in labels.unique().tolist()])
+    if len(held) == 0:
+        raise ValueError("The data has no 'val_mask', and too few training nodes to spare some")
+    data = copy.copy(data)
+    store = task.store(data)
+    store.val_mask = torch.zeros_like(store.train_mask).index_fill(0, held, True)
+    store.train_mask = store.train_mask & ~store.val_mask
+    return data
+
+
+def _with_quick_features(model: Module, data: Any) -> Any:
+    if not isinstance(model, PreparesFeatures):
+        return data
+    data = copy.copy(data)
+    for store in data.node_stores:
+        if isinstance(data, Data) or "x" in store:
+            store.x = model.for_many_calls(store.get("x"))
+    return data
+
+
+def _noisy_copies(
+    data: Any, p_add: float, p_del: float, relation: RelationName
+) -> Callable[[int, int], Any]:
+    """From a stream and an index to ``data`` with that sample's edges, seeded by PyTorch."""
+    if p_add == p_del == 0:
+        return lambda *_: data
+    changes = Edges(0, relation=relation).on(data)
+    return changes.noise(p_add, p_del, int(torch.randint(2**62, ()))).applied

@@ -1,0 +1,8 @@
+"""Attacks that search on a trained model, for any task and threat."""
+
+from ._adaptive import AdaptiveAttack
+from ._objective import Objective
+from ._prbcd import PRBCD
+from ._transferred import TransferredPRBCD
+
+__all__ = ["PRBCD", "AdaptiveAttack", "Objective", "TransferredPRBCD"]

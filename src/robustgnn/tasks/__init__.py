@@ -1,0 +1,34 @@
+"""What a model is asked to do: how it is called, what is right, and how it is scored."""
+
+from ._call import Inputs as Inputs
+from ._call import ModelCall as ModelCall
+from ._call import updated as updated
+from ._frozen import FrozenModel, frozen
+from ._memory import forgetting as forgetting
+from ._metrics import METRICS, Metric, MetricLike
+from ._metrics import as_metric as as_metric
+from ._metrics import margins as margins
+from ._nodes import NodeClassification
+from ._nodes import classes as classes
+from ._nodes import labelled as labelled
+from ._nodes import node_list as node_list
+from ._nodes import task_for as task_for
+from ._outputs import Predictor as Predictor
+from ._shortcuts import EncodesOnce, RowStage, Stage
+from ._shortcuts import agree as agree
+from ._shortcuts import is_unaltered as is_unaltered
+from ._state import kept_modes as kept_modes
+from ._task import Task
+
+__all__ = [
+    "METRICS",
+    "EncodesOnce",
+    "FrozenModel",
+    "Metric",
+    "MetricLike",
+    "NodeClassification",
+    "RowStage",
+    "Stage",
+    "Task",
+    "frozen",
+]

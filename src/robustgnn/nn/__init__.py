@@ -20,6 +20,7 @@ from ._settled import Settled
 from ._soft_medoid_conv import SoftMedoidConv
 from ._step import GraphStep
 from ._trusted import Evidence, PurifiedEvidence
+from ._weighting import weighted_edges
 
 __all__ = [
     "GDC",
@@ -48,4 +49,5 @@ __all__ = [
     "metapath_prior",
     "purifiers",
     "separate_ego",
+    "weighted_edges",
 ]

@@ -1,0 +1,263 @@
+"""Brings edge weights to the layers of a model that does not pass them on."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+from torch_geometric import EdgeIndex
+from torch_geometric.nn import DirGNNConv, FAConv, GCNConv, MessagePassing, aggr
+
+from ..graph import prepare
+from ._aggr import RobustAggregation
+from ._attention_adapters import _SeparatedAttention
+from ._calling import accepts
+from ._edge_lookup import EdgeLookup
+from ._layer import GraphLayer
+from ._step import GraphStep
+from ._weighted_scatter import WeightedScatter, on_heavy_edges, with_lone_gradient
+
+# These reduce by scatters alone, or through other aggregators.
+_SCATTERING = (
+    aggr.SumAggregation,
+    aggr.MeanAggregation,
+    aggr.VarAggregation,
+    aggr.StdAggregation,
+    aggr.SoftmaxAggregation,
+    aggr.PowerMeanAggregation,
+    aggr.VariancePreservingAggregation,
+    aggr.AttentionalAggregation,
+    aggr.DeepSetsAggregation,
+    aggr.DegreeScalerAggregation,
+    aggr.MultiAggregation,
+    aggr.fused.FusedAggregation,
+)
+
+
+@contextmanager
+def weighted_edges(
+    model: Module,
+    edge_index: Tensor,
+    weight: Tensor,
+    num_nodes: int,
+    *,
+    scale_given: bool = False,
+    edge_type: Tensor | None = None,
+) -> Iterator[None]:
+    """Within the block, every ``MessagePassing`` layer of ``model`` counts each edge by its weight.
+
+    An edge of weight 0 is no edge, but gets a gradient. Sums, means and degrees are weighted, and
+    attention becomes w · exp(e) / Σ w · exp(e). A reduction that cannot take weights, such as a
+    maximum, sees the edges that weigh over half as much as their target's heaviest, and has a
+    mean's gradient in ``weight``. Layers with ``cached=True`` read the graph anew.
+
+    The model may reorder its edges, and add or remove self-loops; an edge that it makes weighs 1.
+    What it computes from the edges outside its layers is not weighted.
+
+    Args:
+        model: Call it within the block, with ``edge_index``.
+        edge_index: The edges, of shape ``[2, E]``.
+        weight: A weight for each edge, at least 0.
+        num_nodes: The number of nodes.
+        scale_given: Multiply any ``edge_weight`` that the model gives a layer by ``weight``. By
+            default it is taken to contain ``weight`` already.
+        edge_type: Tells parallel edges apart, if the model reorders them or splits them by type.
+
+    Example:
+        .. code-block:: python
+
+            weight = torch.ones(data.num_edges, requires_grad=True)
+            with weighted_edges(model, data.edge_index, weight, data.num_nodes):
+                out = model(data.x, data.edge_index)
+            (influence,) = torch.autograd.grad(out[0, 1], weight)
+    """
+    for name, value in (("weight", weight), ("edge_type", edge_type)):
+        if value is not None and value.shape != edge_index.shape[1:]:
+            raise ValueError(
+                f"Expected '{name}' of shape [{edge_index.size(1)}], with one entry for each "
+                f"edge, got {list(value.shape)}"
+            )
+    weighting = _Weighting(model, EdgeLookup(edge_index, weight, num_nodes, edge_type), scale_given)
+    with ExitStack() as stack:
+        for module in model.modules():
+            if changes := weighting.changes(module):
+                stack.enter_context(_attributes(module, changes))
+        yield
+
+
+class _Weighting:
+    """The methods that stand in for those of a model's layers and aggregators."""
+
+    def __init__(self, model: Module, lookup: EdgeLookup, scale_given: bool) -> None:
+        self.lookup = lookup
+        self.scale_given = scale_given
+        self.running: WeightedScatter | None = None
+        self.reversed: set[Module] = set()  # layers that are given each edge turned around
+        self.after_step: set[Module] = set()  # layers whose weights a GraphStep has made
+        for module in model.modules():
+            if isinstance(module, DirGNNConv):
+                self.reversed.update(module.conv_out.modules())
+            if scale_given and any(isinstance(child, GraphStep) for child in module.children()):
+                self.after_step.update(m for m in module.modules() if not isinstance(m, GraphStep))
+
+    def changes(self, module: Module) -> dict[str, Any]:
+        """The attributes that ``module`` takes for the block."""
+        if isinstance(module, _SeparatedAttention):  # it must call its stock conv
+            return {"forward": _StandIn(self.layer, module, "forward"), "fuses": lambda x: False}
+        if isinstance(module, GraphLayer):
+            return {"forward": _StandIn(self.layer, module, "forward")}
+        if isinstance(module, MessagePassing):
+            caches: dict[str, Any] = {key: None for key in vars(module) if "_cached_" in key}
+            if "cached" in vars(module):
+                caches["cached"] = False
+            return caches | {
+                "forward": _StandIn(self.layer, module, "forward"),
+                "propagate": _StandIn(self.propagate, module, "propagate"),
+            }
+        if isinstance(module, aggr.Aggregation) and not isinstance(module, _SCATTERING):
+            return {"forward": _StandIn(self.aggregate, module, "forward")}
+        return {}
+
+    def weights_of(self, conv: Module, edges: Tensor, types: Any = None) -> Tensor:
+        if self.running is not None and self.running.follows(edges):
+            return self.running.weights_of(edges)
+        typed = isinstance(types, Tensor) and types.shape == edges.shape[1:]
+        edges = edges.flip(0) if conv in self.reversed else edges
+        return self.lookup.weights_of(edges, types if typed else None)
+
+    @torch.compiler.disable
+    def layer(self, conv: MessagePassing, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
+        outer = self.running
+        with nullcontext() if outer is None else outer.paused():
+            call = inspect.signature(forward).bind(*args, **kwargs)
+            complete = self.complete_ours if isinstance(conv, GraphLayer) else self.complete_stock
+            self.running = complete(conv, call.arguments)
+            try:
+                with self.running or nullcontext():
+                    return forward(*call.args, **call.kwargs)
+            finally:
+                self.running = outer
+
+    def scales(self, conv: Module) -> bool:
+        return self.scale_given and conv not in self.after_step
+
+    def complete_ours(self, conv: MessagePassing, arguments: dict[str, Any]) -> None:
+        """Adds the weights to the arguments of one of our layers."""
+        if isinstance(conv, _SeparatedAttention):  # its stock conv takes them
+            return
+        edges: Any = arguments.get("edge_index")
+        given = arguments.get("edge_weight")
+        if _is_edge_index(edges) and (given is None or self.scales(conv)):
+            weight = self.weights_of(conv, edges)
+            if accepts(conv, "edge_weight"):
+                arguments["edge_weight"] = weight if given is None else given * weight
+            else:
+                arguments["edge_index"] = prepare(edges, weight, self.lookup.num_nodes)
+
+    def complete_stock(
+        self, conv: MessagePassing, arguments: dict[str, Any]
+    ) -> WeightedScatter | None:
+        """Adds the weights to another layer's arguments if it can use them, and returns what does
+        the rest of the work, if any is left."""
+        weights = {
+            name: self.weights_of(conv, value, arguments.get("edge_type"))
+            for name, value in arguments.items()
+            if _is_edge_index(value)
+        }
+        given = arguments.get("edge_weight")
+        in_messages = given is not None and not self.scales(conv)
+        if not in_messages and "edge_index" in weights and _takes_weights(conv, given):
+            weight = weights["edge_index"]
+            arguments["edge_weight"] = weight if given is None else given * weight.view_as(given)
+            in_messages = True
+        if in_messages and _is_plain_gcn(conv) and not self.lookup.has_absent_loops:
+            return None
+        mode = WeightedScatter(in_messages)
+        mode.follow(self.lookup.edge_index, self.lookup.weight)  # it may come within a Data
+        for name, weight in weights.items():
+            if isinstance(arguments[name], EdgeIndex):  # PyG would reduce it without a scatter
+                arguments[name] = arguments[name].as_tensor()
+            mode.follow(arguments[name], weight)
+        return mode
+
+    def propagate(
+        self, conv: MessagePassing, propagate: Any, /, edge_index: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        """Looks up the edges that a layer has rebuilt by steps which could not be followed."""
+        mode = self.running
+        if mode is not None and not mode.follows(edge_index) and _is_edge_index(edge_index):
+            with mode.paused():
+                mode.follow(edge_index, self.weights_of(conv, edge_index))
+        return propagate(edge_index, *args, **kwargs)
+
+    def aggregate(
+        self, module: Module, forward: Any, /, x: Tensor, index: Any = None, **kwargs: Any
+    ) -> Tensor:
+        mode = self.running
+        if mode is None or not mode.follows(index):  # such as a pooling over nodes
+            return forward(x, index, **kwargs)
+        with mode.paused():
+            weight, dim = mode.counts_of(index), kwargs["dim"]
+            if isinstance(module, RobustAggregation):
+                out = forward(x, index, **kwargs, weight=weight.to(x.dtype))
+                return with_lone_gradient(out, x, index, weight, dim)
+
+            def reduce(kept: Tensor) -> Tensor:
+                return forward(x.index_select(dim, kept), index[kept], **kwargs)
+
+            return on_heavy_edges(reduce, x, index, weight, kwargs["dim_size"], dim)
+
+
+class _StandIn(partial[Any]):
+    """Calls ``handler(module, method, ...)`` in place of a module's method, with its signature."""
+
+    __wrapped__: Callable[..., Any]
+
+    def __new__(cls, handler: Callable[..., Any], module: Module, name: str) -> _StandIn:
+        method = getattr(module, name)
+        if isinstance(method, _StandIn):  # of nested blocks, the innermost decides
+            method = method.__wrapped__
+        self = super().__new__(cls, handler, module, method)
+        self.__wrapped__ = method
+        return self
+
+
+@contextmanager
+def _attributes(module: Module, values: dict[str, Any]) -> Iterator[None]:
+    """Sets attributes of the instance, which may hide those of its class."""
+    own = vars(module)
+    before = {name: own[name] for name in values if name in own}
+    own.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            del own[name]
+        own.update(before)
+
+
+def _is_edge_index(value: Any) -> bool:
+    listed = isinstance(value, Tensor) and value.layout == torch.strided and value.dim() == 2
+    return listed and len(value) == 2 and value.dtype in (torch.int32, torch.int64)
+
+
+def _takes_weights(conv: MessagePassing, given: Tensor | None) -> bool:
+    """Whether a layer's own ``edge_weight`` is known to count edges, as in most of PyG's sums."""
+    if isinstance(conv, FAConv):  # it refuses weights when it normalises
+        return not conv.normalize
+    if given is None and getattr(conv, "improved", False):  # its loops would go from 1 to 2
+        return False
+    stock = type(conv).forward.__module__.startswith("torch_geometric.")
+    return stock and conv.aggr in ("add", "sum") and accepts(conv, "edge_weight")
+
+
+def _is_plain_gcn(conv: MessagePassing) -> bool:
+    """Whether it is a ``GCNConv`` that sums, and never divides by a degree of 0."""
+    sums = type(conv) is GCNConv and conv.aggr in ("add", "sum")
+    return sums and (conv.add_self_loops or not conv.normalize)

@@ -29,7 +29,7 @@ def double_precision():
 def graph(seed=0):
     """Directed, with copies and loops of both weights. All edges at node 0 weigh 0."""
     torch.manual_seed(seed)
-    fixed = torch.tensor([[1, 2, 0, 3, 3, 4, 5, 6, 6], [0, 0, 1, 4, 4, 4, 5, 6, 6]])
+    fixed = torch.tensor([[1, 2, 0, 3, 3, 4, 8, 6, 6], [0, 0, 1, 4, 4, 4, 8, 6, 6]])
     edges = torch.cat([fixed, torch.randint(1, N, (2, 40))], 1)
     weight = torch.cat([torch.tensor([0, 0, 0, 0, 1, 0, 1, 1, 0]), torch.rand(40) < 0.6]).double()
     size = len(weight)
@@ -162,7 +162,9 @@ CONVS = {
     ),
     "film-typed": lambda: pyg.FiLMConv(C, C, 2),
     "gen-power": lambda: pyg.GENConv(C, C, "powermean", p=2.0),
-    "sage-several": lambda: pyg.SAGEConv(C, C, ["mean", "max", "std", "median", "mul"]),
+    "sage-several": lambda: pyg.SAGEConv(C, C, ["mean", "max", "std", "mul"]),
+    "sage-quantile": lambda: pyg.SAGEConv(C, C, pyg.aggr.QuantileAggregation(0.0)),
+    "sage-projected": lambda: pyg.SAGEConv(C, C, project=True),
     "sage-variance": lambda: pyg.SAGEConv(C, C, "variance_preserving"),
     "sage-medoid": lambda: pyg.SAGEConv(C, C, nn.SoftMedoidAggr(reduce="mean")),
     "gat-median": lambda: pyg.GATConv(C, C, aggr=nn.SoftMedianAggr(reduce="sum")),
@@ -324,6 +326,14 @@ def test_a_graph_without_edges(name):
     with weighted_edges(conv, edges, torch.empty(0, requires_grad=True), N):
         found = conv(x, edges)
     assert_close(found, conv(x, edges))
+
+
+def test_a_hook_on_the_messages_still_runs():
+    (data, weight), conv = graph(), pyg.SAGEConv(C, C)
+    conv.register_message_forward_hook(lambda module, inputs, messages: messages.tanh())
+    with weighted_edges(conv, data.edge_index, weight, N):
+        found = call(conv, data)
+    assert_close(found, call(conv, data.edge_subgraph(weight > 0)))
 
 
 def test_the_innermost_block_decides():

@@ -207,27 +207,24 @@ class WeightedScatter(TorchFunctionMode):
         return out
 
 
-_HANDLERS: dict[str, Function] = {
-    name: handler
-    for handler, names in {
-        WeightedScatter._rearrange: (
-            "index_select masked_select select narrow unbind split chunk flip t transpose "
-            "view view_as reshape flatten squeeze unsqueeze repeat"
-        ),
-        WeightedScatter._join: "cat concat stack",
-        WeightedScatter._copy: "clone contiguous detach to long int expand expand_as",
-        WeightedScatter._compute: "add sub mul __add__ __radd__ __sub__ __mul__ __rmul__",
-        WeightedScatter._read: "__getitem__",
-        WeightedScatter._write: "__setitem__",
-        WeightedScatter._sum: "scatter_add scatter_add_ index_add index_add_",
-        WeightedScatter._reduce: "scatter_reduce scatter_reduce_ index_reduce index_reduce_",
-        WeightedScatter._bincount: "bincount",
-        WeightedScatter._exp: "exp",
-        WeightedScatter._clamp: "clamp clamp_ clamp_min clamp_min_",
-        WeightedScatter._invert: "pow pow_ __pow__ rsqrt reciprocal __rdiv__ __rtruediv__",
-    }.items()
-    for name in names.split()
+_HANDLED: dict[Function, str] = {
+    WeightedScatter._rearrange: (
+        "index_select masked_select select narrow unbind split chunk flip t transpose "
+        "view view_as reshape flatten squeeze unsqueeze repeat"
+    ),
+    WeightedScatter._join: "cat concat stack",
+    WeightedScatter._copy: "clone contiguous detach to long int expand expand_as",
+    WeightedScatter._compute: "add sub mul __add__ __radd__ __sub__ __mul__ __rmul__",
+    WeightedScatter._read: "__getitem__",
+    WeightedScatter._write: "__setitem__",
+    WeightedScatter._sum: "scatter_add scatter_add_ index_add index_add_",
+    WeightedScatter._reduce: "scatter_reduce scatter_reduce_ index_reduce index_reduce_",
+    WeightedScatter._bincount: "bincount",
+    WeightedScatter._exp: "exp",
+    WeightedScatter._clamp: "clamp clamp_ clamp_min clamp_min_",
+    WeightedScatter._invert: "pow pow_ __pow__ rsqrt reciprocal __rdiv__ __rtruediv__",
 }
+_HANDLERS = {name: handler for handler, names in _HANDLED.items() for name in names.split()}
 
 
 def on_heavy_edges(

@@ -12,8 +12,10 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 from torch_geometric import EdgeIndex
-from torch_geometric.nn import DirGNNConv, FAConv, GCNConv, MessagePassing, aggr
+from torch_geometric.nn import DirGNNConv, FAConv, GCNConv, GINConv, MessagePassing, SAGEConv, aggr
+from torch_geometric.utils import scatter
 
+from .. import ops
 from ..graph import prepare
 from ._aggr import RobustAggregation
 from ._attention_adapters import _SeparatedAttention
@@ -173,7 +175,9 @@ class _Weighting:
         given = arguments.get("edge_weight")
         in_messages = given is not None and not self.scales(conv)
         if not in_messages and "edge_index" in weights and _takes_weights(conv, given):
-            weight = weights["edge_index"]
+            weight, x = weights["edge_index"], arguments.get("x")
+            if isinstance(x, Tensor):  # wider weights would widen the output
+                weight = weight.to(torch.promote_types(x.dtype, torch.float32))
             arguments["edge_weight"] = weight if given is None else given * weight.view_as(given)
             in_messages = True
         if in_messages and _is_plain_gcn(conv) and not self.lookup.has_absent_loops:
@@ -189,11 +193,13 @@ class _Weighting:
     def propagate(
         self, conv: MessagePassing, propagate: Any, /, edge_index: Any, *args: Any, **kwargs: Any
     ) -> Any:
-        """Looks up the edges that a layer has rebuilt by steps which could not be followed."""
         mode = self.running
-        if mode is not None and not mode.follows(edge_index) and _is_edge_index(edge_index):
+        if mode is not None and _is_edge_index(edge_index):
             with mode.paused():
-                mode.follow(edge_index, self.weights_of(conv, edge_index))
+                if not mode.follows(edge_index):  # the layer has rebuilt it, say through NumPy
+                    mode.follow(edge_index, self.weights_of(conv, edge_index))
+                if _is_plain_product(conv, **kwargs):
+                    return _product(conv, kwargs["x"][0], edge_index, mode.weights_of(edge_index))
         return propagate(edge_index, *args, **kwargs)
 
     def aggregate(
@@ -261,3 +267,27 @@ def _is_plain_gcn(conv: MessagePassing) -> bool:
     """Whether it is a ``GCNConv`` that sums, and never divides by a degree of 0."""
     sums = type(conv) is GCNConv and conv.aggr in ("add", "sum")
     return sums and (conv.add_self_loops or not conv.normalize)
+
+
+def _is_plain_product(conv: MessagePassing, /, x: Any = None, size: Any = None, **_: Any) -> bool:
+    """Whether ``propagate`` is known to be a plain sum or mean of the neighbours' rows."""
+    if type(conv) not in (SAGEConv, GINConv) or conv.flow != "source_to_target" or conv.explain:
+        return False
+    reduces = type(conv.aggr_module) in (aggr.SumAggregation, aggr.MeanAggregation)
+    own = [*vars(conv).items(), *vars(conv.aggr_module).items()] if reduces else []
+    changed = any(
+        value
+        for name, value in own
+        if name.endswith("_hooks") or name in ("message", "aggregate", "update")
+    )
+    rows = x[0] is x[1] and x[0].dim() == 2 and x[0].dtype in (torch.float32, torch.float64)
+    return reduces and not changed and rows and size is None
+
+
+def _product(conv: MessagePassing, x: Tensor, edge_index: Tensor, weight: Tensor) -> Tensor:
+    """That sum or mean by a fused op, which writes no message for each edge."""
+    out = ops.weighted_sum(x, prepare(edge_index, weight, len(x), dtype=x.dtype))
+    if isinstance(conv.aggr_module, aggr.SumAggregation):
+        return out
+    total = scatter(weight.to(x.dtype), edge_index[1].long(), 0, len(x))
+    return out / total.masked_fill(total == 0, 1).unsqueeze(1)

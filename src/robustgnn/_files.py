@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
 import os
 import uuid
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +19,11 @@ from torch import Tensor
 
 T = TypeVar("T")
 FilePath = str | os.PathLike[str]
+
+_ANY_FILE = 2**30
+"""The bytes that a file may unpack to, however small it is."""
+_MAX_RATIO = 100
+"""Beyond that, how many times its own size a file may unpack to."""
 
 
 def fingerprint(*parts: object) -> str:
@@ -81,28 +86,98 @@ def save_archive(
 ) -> None:
     arrays: dict[str, Any] = {name: t.numpy(force=True) for name, t in tensors.items()}
     text = json.dumps(stamped(kind, version, header))
+    arrays["header"] = np.frombuffer(text.encode(), np.uint8)
+    # Compressed, a large file of equal values would be refused as a zip bomb when it is read.
+    is_large = sum(array.nbytes for array in arrays.values()) > _ANY_FILE // 2
     with atomic(path) as file:
-        np.savez_compressed(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
+        (np.savez if is_large else np.savez_compressed)(file, **arrays)
+
+
+def size_limit(path: FilePath) -> int:
+    """The most bytes of memory that this file's contents may take."""
+    allowed = float(os.environ.get("ROBUSTGNN_MAX_GIB", 0)) * 2**30
+    return max(_ANY_FILE, _MAX_RATIO * os.path.getsize(path), int(allowed))
+
+
+def check_size(size: int, limit: int, what: str) -> None:
+    """Refuses ``what`` if its ``size`` in bytes is past a file's :func:`size_limit`."""
+    if size > limit:
+        raise ValueError(
+            f"{what} would take {size / 2**30:,.2f} GiB, and the limit for a file of this size is "
+            f"{limit / 2**30:,.2f} GiB. If that is no mistake, raise the limit with the "
+            "environment variable ROBUSTGNN_MAX_GIB"
+        )
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Turns whatever a parser raises on a damaged file into a ``ValueError`` about ``name``."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        cause = error if isinstance(error, ValueError | TypeError) else f"it is damaged ({error!r})"
+        raise ValueError(f"Cannot read {name}: {cause}") from error
+
+
+def check_zip(archive: zipfile.ZipFile, limit: int) -> None:
+    """Checks an archive's table of contents, without unpacking anything."""
+    for member in archive.infolist():
+        # A damaged length of a comment would hide the members that follow it.
+        if member.comment or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise ValueError(f"{member.filename!r} is damaged, or not packed as NumPy packs it")
+    check_size(sum(member.file_size for member in archive.infolist()), limit, "unpacking it")
+
+
+def _check_shape(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> None:
+    """Checks that an array is as long as its header says, since NumPy allocates by the header."""
+    npy = np.lib.format
+    with archive.open(member) as file:
+        if not member.filename.endswith(".npy"):
+            return
+        is_short = npy.read_magic(file) == (1, 0)
+        shape, _, dtype = (npy.read_array_header_1_0 if is_short else npy.read_array_header_2_0)(
+            file
+        )
+        size = member.file_size - file.tell()
+    if not dtype.hasobject and math.prod(shape) * dtype.itemsize != size:
+        raise ValueError(
+            f"it is damaged: {member.filename!r} claims the shape {list(shape)} of {dtype}, but "
+            f"holds {size:,} bytes"
+        )
 
 
 @contextmanager
 def opened_npz(path: FilePath, name: str) -> Iterator[Any]:
     """Never unpickles. A fault in the file, here or in the block, is an error about ``name``."""
-    with open(path, "rb") as file:
-        try:
-            if not zipfile.is_zipfile(file):
-                raise ValueError("it is not an .npz archive, or it is cut short")
-            file.seek(0)
-            with np.load(file, allow_pickle=False) as archive:
-                yield archive
-        except (ValueError, TypeError, AttributeError, zipfile.BadZipFile, zlib.error) as error:
-            raise ValueError(f"Cannot read {name}: {error}") from error
+    with open(path, "rb") as file, reading(name):
+        if not zipfile.is_zipfile(file):
+            raise ValueError("it is not an .npz archive, or it is cut short")
+        with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            assert archive.zip is not None
+            check_zip(archive.zip, size_limit(path))
+            for member in archive.zip.infolist():
+                _check_shape(archive.zip, member)
+            yield archive
+
+
+def _header(archive: Any) -> dict[str, Any]:
+    return json.loads(archive["header"].tobytes()) if "header" in archive else {}
+
+
+def is_archive_of(path: FilePath, kind: str) -> bool:
+    """Whether :func:`save_archive` wrote this file, with this ``kind``."""
+    try:
+        with opened_npz(path, str(path)) as archive:
+            return _header(archive).get("format") == f"robustgnn {kind}"
+    except ValueError:
+        return False
 
 
 def load_archive(path: FilePath, kind: str, version: int, build: Callable[..., T]) -> T:
     """Calls ``build`` with the header's fields and the tensors, by keyword."""
     with opened_npz(path, f"{path} as a {kind}") as archive:
-        arrays = dict(archive)
-        header = json.loads(arrays.pop("header").tobytes()) if "header" in arrays else {}
-        header = unstamped(kind, version, header)
-        return build(**header, **{k: torch.from_numpy(a) for k, a in arrays.items()})
+        header = unstamped(kind, version, _header(archive))
+        tensors = {key: torch.from_numpy(archive[key]) for key in archive if key != "header"}
+        return build(**header, **tensors)

@@ -2,7 +2,9 @@ import csv
 import hashlib
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
+import pooch
 import pytest
 
 from robustgnn.datasets import _files
@@ -18,14 +20,17 @@ def server(monkeypatch, tmp_path):
             self.send_response(httpd.status)
             self.send_header("Content-Length", str(len(BODY)))
             self.end_headers()
-            self.wfile.write(httpd.body)
+            self.wfile.write(BODY[:99] if httpd.requests <= httpd.cuts else httpd.body)
 
     httpd = HTTPServer(("127.0.0.1", 0), Handler)
     httpd.requests, httpd.status, httpd.body = 0, 200, BODY
+    httpd.cuts = 0
     threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
     monkeypatch.setattr(_files, "HOST", f"http://127.0.0.1:{httpd.server_port}")
     monkeypatch.setattr(_files, "checksums", lambda: {NAME: hashlib.sha256(BODY).hexdigest()})
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda _: None))
+    monkeypatch.setattr(pooch.get_logger(), "disabled", True)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.delenv("ROBUSTGNN_DATA", raising=False)
     yield httpd
@@ -44,14 +49,20 @@ def test_it_downloads_once_and_repairs_its_cache(server, tmp_path, capsys):
 
 @pytest.mark.parametrize(
     ("status", "body", "message"),
-    [(404, BODY, "404"), (200, BODY[:99], "checksum"), (200, BODY[::-1], "checksum")],
+    [(404, BODY, "404"), (200, BODY[:99], "Connection broken"), (200, BODY[::-1], "checksum")],
     ids=["missing", "cut", "wrong"],
 )
 def test_a_failed_download_leaves_nothing(server, tmp_path, status, body, message):
     server.status, server.body = status, body
-    with pytest.raises(OSError, match=f"{message}.*ROBUSTGNN_DATA"):
+    with pytest.raises(OSError, match=f"{message}.*ROBUSTGNN_DATA") as raised:
         _files.fetch(NAME, None)
+    assert ("checksum" in str(raised.value)) == (message == "checksum")
     assert list((tmp_path / "cache/robustgnn/cora").iterdir()) == []
+
+
+def test_a_cut_connection_is_tried_again(server):
+    server.cuts = 2
+    assert _files.fetch(NAME, None).read_bytes() == BODY and server.requests == 3
 
 
 def test_the_users_folder_is_only_read(server, tmp_path, monkeypatch):

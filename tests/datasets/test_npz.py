@@ -5,6 +5,8 @@ from scipy.sparse import csr_array
 
 from robustgnn.datasets import read_npz
 
+pytestmark = pytest.mark.filterwarnings("ignore::robustgnn.datasets.ReadWarning")
+
 ADJ = np.array([[1, 0, 0, 0], [0, 0, 2, 0], [0, 0, 0, 1], [0, 0, 1, 0]])
 X = np.arange(8.0).reshape(4, 2)
 
@@ -47,6 +49,15 @@ def test_options_and_dense_features(read):
 def test_without_features_or_labels(read):
     data = read(keys("adj_", ADJ))
     assert torch.equal(data.x.to_dense(), torch.eye(4)) and "y" not in data
+
+
+def test_it_uses_the_files_split_unless_given_a_seed(read):
+    split = {"idx_train": [3], "idx_val": [1], "idx_test": [0, 2]}
+    contents = {**keys("adj_", ADJ), "features": X, "labels": [0, 1, 0, 1], **split}
+    data = read(contents)
+    assert data.x.tolist() == X.tolist() and data.train_mask.tolist() == [0, 0, 0, 1]
+    assert "edge_weight" not in data and read(contents, split=7).test_mask.sum() == 3
+    assert read({**contents, **keys("attr_", -X)}).x.tolist() == (-X).tolist()
 
 
 class Trap:

@@ -7,10 +7,10 @@ import json
 from torch_geometric.data import Data, HeteroData
 
 from ..graph import check_option
-from ._convert import edge_index, simple_graph
+from ._assemble import Options
 from ._files import Root, fetch
 from ._hetero import METAPATHS, load_hetero
-from ._npz import read_npz
+from ._read import read_with_notes
 from ._splits import PARTS, Split, as_mask
 
 _FILES = {
@@ -71,12 +71,10 @@ def load(
         ids = json.loads(fetch(f"{name}/{name}_prognn_splits.json", root).read_bytes())
         split = {part: ids[f"idx_{part}"] for part in PARTS}
     path = fetch(f"{name}/{_FILES[name]}", root)
-    data = read_npz(path, largest_component=True, split=split, seed=seed)
+    data, _ = read_with_notes(path, Options.of_npz(split, seed, largest_component=True))
     if attack is not None:
-        from scipy.sparse import load_npz
-
-        attacked = load_npz(fetch(f"{name}/{name}_{_ATTACKS[attack]}.npz", root))
-        data.edge_index = edge_index(simple_graph(attacked))
+        path = fetch(f"{name}/{name}_{_ATTACKS[attack]}.npz", root)
+        data.edge_index = read_with_notes(path, Options.of_npz(None, seed))[0].edge_index
         if attack.startswith("nettack"):
             ids = json.loads(fetch(f"{name}/{name}_nettacked_nodes.json", root).read_bytes())
             data.target_mask = as_mask(ids["attacked_test_nodes"], data.num_nodes, "target")

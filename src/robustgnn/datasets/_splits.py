@@ -15,6 +15,7 @@ Split = int | Sequence[float] | Mapping[str, Any] | None
 """A seed for a random 10/10/80 split, three shares, or node ids by ``train``, ``val``, ``test``."""
 
 PARTS = ("train", "val", "test")
+RANDOM_SHARES = (0.1, 0.1, 0.8)
 
 
 def set_masks(store: Any, split: Split, seed: int) -> None:
@@ -24,7 +25,7 @@ def set_masks(store: Any, split: Split, seed: int) -> None:
         if isinstance(split, Integral):
             split, seed = None, int(split)
         split = _random(
-            np.flatnonzero(store.y >= 0), (0.1, 0.1, 0.8) if split is None else split, seed
+            np.flatnonzero(store.y >= 0), RANDOM_SHARES if split is None else split, seed
         )
     masks = {}
     for part in PARTS:

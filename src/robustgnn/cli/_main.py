@@ -15,7 +15,7 @@ import torch.distributed as dist
 
 from .. import __version__, models
 from ..evaluation import ATTACKS, TESTS
-from . import _commands
+from . import _commands, _data, _info
 
 _EXIT_CODES = (
     "Exit codes: 0 done; 1 it ran, but something failed; 2 bad arguments or input; 130 interrupted."
@@ -50,14 +50,7 @@ def _parser() -> argparse.ArgumentParser:
             name, help=text, description=text, epilog=f"{known} {_EXIT_CODES}"
         )
         sub.set_defaults(run=getattr(_commands, name))
-        sub.add_argument(
-            "data",
-            nargs="?",
-            default="synthetic",
-            help="cora, citeseer, fb100, snap; the heterogeneous acm, dblp, aminer; or your own "
-            ".npz (default: a small synthetic graph)",
-        )
-        sub.add_argument("--directed", action="store_true", help="keep your file's directions")
+        _data.add_arguments(sub)
         sub.add_argument("--relation", help="to change, such as writes (default: the largest)")
         sub.add_argument("--device", default="cpu", help="such as cuda (default: cpu)")
         sub.add_argument("--epochs", type=int, help="of training (default: the model's own)")
@@ -104,7 +97,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--out", type=Path, metavar="FILE", help="for the certificate")
 
     info = commands.add_parser("info", help="Show versions and back ends.")
-    info.set_defaults(run=_commands.info, traceback=False)
+    info.set_defaults(run=_info.info, traceback=False)
     return parser
 
 

@@ -15,10 +15,11 @@ ORDER = [
         "ops",
         "transforms",
         "nn",
+        "tasks",
+        "threats",
         "training",
-        "models",
     ),
-    *("attack", "certify", "datasets", "evaluation", "cli"),
+    *("attack", "certify", "models", "datasets", "evaluation", "cli"),
 ]
 
 

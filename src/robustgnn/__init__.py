@@ -1,6 +1,19 @@
 """Graph neural networks that hold up against adversarial edge changes."""
 
-from . import attack, certify, datasets, evaluation, graph, models, nn, ops, training, transforms
+from . import (
+    attack,
+    certify,
+    datasets,
+    evaluation,
+    graph,
+    models,
+    nn,
+    ops,
+    tasks,
+    threats,
+    training,
+    transforms,
+)
 from .evaluation import audit
 from .training import fit
 
@@ -16,6 +29,8 @@ __all__ = [
     "models",
     "nn",
     "ops",
+    "tasks",
+    "threats",
     "training",
     "transforms",
 ]

@@ -9,7 +9,7 @@ from torch_geometric.data import Data
 from torch_geometric.utils import to_torch_csr_tensor
 
 from robustgnn import attack
-from robustgnn.attack._base import Found
+from robustgnn.attack import Found
 from tests.helpers import edges
 from tests.victims import Weighted, dense, small, trained
 
@@ -49,11 +49,20 @@ def test_the_graphs_differ_by_the_reported_flips_and_nothing_else_changes(name, 
     assert all(parameter.grad is None for parameter in model.parameters())
     assert torch.equal(torch.get_rng_state(), state)
 
-    # Listing every edge twice, in another order, is the same graph.
-    twice = data.edge_index.repeat(1, 2)
-    data.edge_index = twice[:, torch.randperm(twice.size(1))].int()
+    # Another order and another integer type are the same graph.
+    data.edge_index = data.edge_index[:, torch.randperm(data.num_edges)].int()
     with torch.inference_mode():
         assert run(name, scope, data, 4, model) == p
+
+
+@every_case
+def test_an_edge_that_is_listed_twice_flips_as_one(name, scope):
+    data = small()
+    data.edge_index = data.edge_index.repeat(1, 2)
+    p = run(name, scope, data, 1, trained())
+    attacked = p.apply(data)
+    assert (dense(attacked) != dense(data)).sum() == 2 * len(p) == 2
+    assert attacked.num_edges == data.num_edges + 2 * p.added.size(1) - 4 * p.removed.size(1)
 
 
 @every_case

@@ -11,12 +11,12 @@ from torch_geometric.transforms import AddMetaPaths
 
 from robustgnn import audit, fit, ops
 from robustgnn.attack import AdaptiveAttack, MetapathFGSM, Perturbation
+from robustgnn.attack.metapath import flipped_paths
 from robustgnn.certify import Certificate, randomized_smoothing
 from robustgnn.evaluation import Report, accuracy, perturbation_enlargement
 from robustgnn.graph import relations_of, simple_graph
-from robustgnn.models import flipped_paths, frozen
 from robustgnn.nn import PurifyMetapathAttention
-from robustgnn.training import EdgeNoise
+from robustgnn.threats import Edges
 from tests import hetero
 from tests.hetero import APA, APVPA, HOLDS, IN, WRITES, WRITTEN, authors, trained
 
@@ -104,11 +104,17 @@ def test_adaptive_is_at_least_as_strong_as_transferred(name):
 
 def test_one_flip_is_nearly_the_best_of_all():
     data, model = authors(), trained("han-rohe-t")
-    graph = simple_graph(data)
-    with frozen(model, data, graph) as call:
+    changes = Edges(0).on(data)
+    graph = changes.graph
+    with changes.frozen(model) as held:
         for v, p in MetapathFGSM()(data, 1, targets=TARGETS[:4], model=model).items():
             every = graph.ids(torch.stack([torch.arange(150), torch.full((150,), v)])).split(1)
-            out = call.each(graph, [v] * 152, [graph.edges[:0], p.read(data)[1], *every])
+            out = torch.stack(
+                [
+                    changes.logits(held, ids)[v]
+                    for ids in (graph.edges[:0], p.ids(changes.view), *every)
+                ]
+            ).detach()
             margin = out[:, v % 3] - out[:, torch.arange(3) != v % 3].amax(1)
             drop = margin[0] - margin[1:]
             assert drop[0] >= 0.99 * drop.max() > 0
@@ -201,7 +207,7 @@ def test_bad_input_is_named():
 def test_enlargement_counts_the_new_neighbours():
     data = authors()
     graph, a = simple_graph(data), hetero.matrices(data)
-    p = Perturbation.of(data, graph, graph.ids(torch.tensor([[1], [60]])), target=60)
+    p = Edges(0).on(data).result(graph.ids(torch.tensor([[1], [60]])), target=60)
     for found, path in zip(perturbation_enlargement(data, p), (APA, APVPA), strict=True):
         old, prior = (
             hetero.product(a, path)[60] > 0,
@@ -218,9 +224,9 @@ def test_enlargement_counts_the_new_neighbours():
 
 def test_noise_flips_each_pair_of_a_relation_at_its_rate():
     graph = simple_graph(authors(), IN)
-    noise, seen = EdgeNoise(graph, 0.2, 0.4), torch.zeros(900)
+    noise, seen = Edges(0, relation=IN).on(authors()).noise(0.2, 0.4), torch.zeros(900)
     for i in range(1500):
-        seen += graph.ids(noise.sample(0, i)).bincount(minlength=900)
+        seen += noise.sample(0, i).edges.bincount(minlength=900)
     assert_close(
         seen / 1500, torch.where(graph.has(torch.arange(900)), 0.6, 0.2), atol=0.06, rtol=0
     )
@@ -230,9 +236,9 @@ def test_noise_flips_each_pair_of_a_relation_at_its_rate():
 def test_smoothing_votes_on_one_relation_and_its_reverse(tmp_path):
     data, model = authors(), trained("han-rohe").eval()
     cert = randomized_smoothing(model, data, 0.01, 0.3, samples=30, relation="holds")
-    graph, votes = simple_graph(data, HOLDS), torch.zeros(90, 3).long()
+    noise, votes = Edges(0, relation=HOLDS).on(data).noise(0.01, 0.3), torch.zeros(90, 3).long()
     for i in range(30):
-        edges = EdgeNoise(graph, 0.01, 0.3).sample(1, i)
+        edges = noise.sample(1, i).edge_index
         out = model(data.x_dict, {**data.edge_index_dict, HOLDS: edges, IN: edges.flip(0)})
         votes[torch.arange(90), out.argmax(1)] += 1
     assert torch.equal(cert.votes, votes) and (cert.labels >= 0).sum() == 30

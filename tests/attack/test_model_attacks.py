@@ -8,10 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch_geometric import nn as pyg
 
-from robustgnn import fit, models, nn
+from robustgnn import fit, models
 from robustgnn.attack import DICE, PRBCD, AdaptiveAttack, TransferredPRBCD, select_targets
-from robustgnn.attack._descent import Descent, PRBCDAttack
-from robustgnn.attack._injection import with_injected_weights
+from robustgnn.threats import IDLE, Edges
 from tests.victims import Plain, Weighted, accuracy, dense, gcn_normalized, small, trained
 
 
@@ -47,17 +46,18 @@ def test_prbcd_beats_dice_through_a_cache():
 
 
 def test_prbcds_options_are_not_shared():
-    before, data, model = dict(PRBCDAttack.coeffs), small(), trained()
+    data, model = small(), trained()
     first = PRBCD(epochs=5)
     p = first(data, 5, model=model)
     assert PRBCD(epochs=9, lr=1.0, loss="margin", block_size=50)(data, 5, model=model) != p
-    assert first(data, 5, model=model) == p and PRBCDAttack.coeffs == before
+    assert first(data, 5, model=model) == p
 
 
 @given(st.integers(1, 30), st.floats(0.1, 1e4))
 def test_the_projection_meets_its_optimality_conditions(budget, spread):
     values = torch.randn(50, dtype=torch.float64) * spread
-    out = Descent._project(budget, values, 0)
+    out = Edges(0).on(small()).project(torch.arange(50), values, budget)
+    out = torch.where((out <= IDLE) | (out >= 1 - IDLE), out.round(), out)
     if values.clamp(0, 1).sum() <= budget:
         assert torch.equal(out, values.clamp(0, 1))
     else:
@@ -65,38 +65,19 @@ def test_the_projection_meets_its_optimality_conditions(budget, spread):
         assert (values - out)[out < 1].max() <= (values - out)[out > 0].min() + 1e-9
 
 
-@pytest.mark.parametrize("make", [Plain, Detached, Ignoring, "mlp"])
+@pytest.mark.parametrize("make", [Detached, ByHand, "mlp"])
 def test_prbcd_never_reports_a_missing_gradient_as_robustness(make):
     with pytest.raises(ValueError, match="no sign of robustness"):
         PRBCD(epochs=3)(small(), 5, model=trained(make))
 
 
-CONVS = {
-    "gcn": pyg.GCNConv,
-    "sage": pyg.SAGEConv,
-    "max": partial(pyg.SAGEConv, aggr="max"),
-    "gat": partial(pyg.GATConv, heads=2, concat=False),
-    "gatv2": pyg.GATv2Conv,
-    "gin": lambda a, b: pyg.GINConv(torch.nn.Linear(a, b)),
-    "graph-mean": partial(pyg.GraphConv, aggr="mean"),
-    "sage-medoid": lambda a, b: pyg.SAGEConv(a, b, aggr=nn.SoftMedoidAggr(reduce="mean")),
-    "ego": nn.EgoNeighborSeparateConv,
-    "separated": lambda a, b: nn.separate_ego(pyg.GATConv(a, b)),
-}
-
-
-@pytest.mark.parametrize("conv", CONVS)
-def test_injected_weights_of_zero_and_one_give_the_real_graph(conv):
-    data, model = small(30), Plain(CONVS[conv]).double()
-    data.x = data.x.double()
-    weight = (torch.rand(data.num_edges) < 0.7).double().requires_grad_()
-    with models.frozen(model, data) as call:
-        wanted = call(data.edge_index[:, weight > 0])
-        found = with_injected_weights(call, data.edge_index, weight)
-        assert torch.equal(call(data.edge_index[:, weight > 0]), wanted)  # no hook remains
-    torch.testing.assert_close(found, wanted)
-    (grad,) = torch.autograd.grad(found.square().sum(), weight)
-    assert grad.isfinite().all() and (grad[weight == 0] != 0).float().mean() > 0.5
+@pytest.mark.parametrize(
+    "make", [partial(Plain, pyg.SAGEConv), partial(Plain, pyg.GATConv), Ignoring]
+)
+def test_prbcd_attacks_a_model_that_passes_no_weights_on(make):
+    data, model = small(), trained(make)
+    p, by_chance = PRBCD(epochs=30)(data, 12, model=model), DICE()(data, 12)
+    assert accuracy(model, p.apply(data)) < accuracy(model, by_chance.apply(data)) - 0.1
 
 
 VICTIMS = {

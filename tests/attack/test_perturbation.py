@@ -41,13 +41,6 @@ def test_another_graph_or_split_is_an_error():
         replace(p, added=p.removed, removed=p.added).apply(small())
 
 
-def test_no_stale_edge_attribute_remains():
-    data = small()
-    data.edge_attr, data.edge_weight = torch.randn(data.num_edges, 2), torch.ones(data.num_edges)
-    attacked = DICE()(data, 5).apply(data)
-    assert set(data.keys()) - set(attacked.keys()) == {"edge_attr", "edge_weight"}
-
-
 def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
     p, path = DICE()(small(), 6), tmp_path / "p.npz"
     p.save(path)

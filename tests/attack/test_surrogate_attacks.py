@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 from torch.nn.functional import cross_entropy
 
 from robustgnn import datasets, fit, models
-from robustgnn.attack import Metattack, Nettack, _meta_gradient, _surrogate, select_targets
-from robustgnn.attack._degree_test import DegreeTest, log_likelihood
-from robustgnn.attack._flip_scores import FlipScores
+from robustgnn.attack import Metattack, Nettack, select_targets
+from robustgnn.attack.surrogate import _linear_gcn, _meta_gradient
+from robustgnn.attack.surrogate._degree_test import DegreeTest, log_likelihood
+from robustgnn.attack.surrogate._flip_scores import FlipScores
 from robustgnn.graph import SimpleGraph
 from tests.helpers import peak_megabytes
 from tests.victims import accuracy, dense, gcn_normalized, small, trained
@@ -55,7 +56,7 @@ def test_the_degree_test_by_hand():
 def test_nettacks_scores_equal_brute_force(seed):
     torch.manual_seed(seed)
     data, projected = small(18, seed), torch.randn(18, 3, dtype=torch.float64)
-    clean = _surrogate.looped(SimpleGraph.of(data), torch.float64).to_scipy()
+    clean = _linear_gcn.looped(SimpleGraph.of(data), torch.float64).to_scipy()
     scores, matrix = FlipScores(clean, projected.numpy()).at(0, 1), dense(data)
     neighbour = int(matrix[0].argmax()) or 1
     for pair in ((0, neighbour), (0, 17 - (neighbour == 17)), (5, 6)):
@@ -71,7 +72,7 @@ def test_nettack_takes_the_best_allowed_flip_each_time():
     data, target, cutoff = small(40), 4, 0.2
     data.x = data.x.double()
     torch.manual_seed(0)
-    surrogate = _surrogate.Surrogate(data, SimpleGraph.of(data))
+    surrogate = _linear_gcn.Surrogate(data, SimpleGraph.of(data))
     projected = surrogate.project(surrogate.ensemble())
     matrix, done = dense(data), {target}
     degrees = matrix.sum(1).tolist()
@@ -123,7 +124,7 @@ def test_the_meta_gradient_equals_dense_autograd(variant, width, monkeypatch):
     monkeypatch.setattr(_meta_gradient, "TILE", 13)
     data = small(30)
     data.x, graph = data.x[:, :width].double(), SimpleGraph.of(data)
-    surrogate = _surrogate.Surrogate(data, graph)
+    surrogate = _linear_gcn.Surrogate(data, graph)
     train, initial = surrogate.train, surrogate.initial()
     nodes = train if variant == "train" else (~data.train_mask).nonzero().flatten()
     labels = data.y[nodes] if variant == "train" else torch.randint_like(nodes, 3)

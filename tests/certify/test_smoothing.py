@@ -12,7 +12,7 @@ from torch_geometric.data import Data
 from robustgnn import models, nn
 from robustgnn.certify import ABSTAIN, randomized_smoothing
 from robustgnn.graph import SimpleGraph
-from robustgnn.training import ESTIMATION, EdgeNoise
+from robustgnn.threats import ESTIMATION, Edges
 from tests.helpers import edges
 from tests.victims import Plain, Weighted, small, trained
 
@@ -21,8 +21,8 @@ NOISE = {"p_add": 0.01, "p_del": 0.4}
 
 
 def by_loop(model, data, samples):
-    noise = EdgeNoise(SimpleGraph.of(data), **NOISE)
-    outs = [model.eval()(data.x, noise.sample(ESTIMATION, i)) for i in range(samples)]
+    noise = Edges(0).on(data).noise(**NOISE)
+    outs = [model.eval()(data.x, noise.sample(ESTIMATION, i).edge_index) for i in range(samples)]
     return sum(torch.eye(3).long()[out.argmax(1)] for out in outs)
 
 
@@ -125,13 +125,13 @@ from tests.certify.test_smoothing import *
 from robustgnn.certify import _smoothing
 _smoothing.CHECKPOINT_SECONDS, model = 0, Restless()
 model.load_state_dict(torch.load({str(tmp_path / "weights")!r}))
-model.left, model.stop = 31, lambda: signal.raise_signal(signal.SIGKILL)
+model.left, model.stop = 40, lambda: signal.raise_signal(signal.SIGKILL)
 randomized_smoothing(model, small(), samples=40, checkpoint={str(path)!r})
 """
     done = subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2])
     assert done.returncode == -signal.SIGKILL
     whole = randomized_smoothing(model, small(), samples=40)
-    model.left = 22  # the 20 samples that remain, and two checks
+    model.left = 30  # too few for all 50 samples
     resumed = randomized_smoothing(model, small(), samples=40, checkpoint=path)
     assert torch.equal(resumed.votes, whole.votes) and torch.equal(resumed.selected, whole.selected)
 

@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from robustgnn import datasets, fit, models
-from robustgnn.models._features import sparsified
+from robustgnn.graph import sparsified
 from robustgnn.nn import separate_ego
 from robustgnn.training import NodeTask
 from tests import dense

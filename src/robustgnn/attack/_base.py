@@ -18,7 +18,15 @@ from torch_geometric.data import Data, HeteroData
 from .._progress import bar
 from .._random import derived_seed, seeded
 from ..graph import SimpleGraph, check_count
-from ..tasks import FrozenModel, MetricLike, NodeClassification, Task, as_metric, node_list, task_for
+from ..tasks import (
+    FrozenModel,
+    MetricLike,
+    NodeClassification,
+    Task,
+    as_metric,
+    node_list,
+    task_for,
+)
 from ..threats import Budget, Changes, EdgeChanges, Threat, as_threat
 
 
@@ -155,7 +163,9 @@ class Attack(ABC):
         if ("global" if targets is None else "targeted") not in self.scopes:
             remedy = "pass targets=" if targets is None else "leave 'targets' out"
             raise ValueError(f"{name} is a {self.scopes[0]} attack: {remedy}")
-        aims: list[Any] = [None] if targets is None else node_list(targets, task.nodes(data).size(1))
+        aims: list[Any] = (
+            [None] if targets is None else node_list(targets, task.nodes(data).size(1))
+        )
         goals = [Goal(changes.budget(aim), aim) for aim in aims]
         results = {}
         with ExitStack() as stack, torch.inference_mode(False), torch.no_grad():
@@ -167,7 +177,9 @@ class Attack(ABC):
                     found = find(goal) if goal.budget else Found(changes.none())
                 details = vars(replace(found, notes=setting.notes + found.notes))
                 changes.check(ids := details.pop("ids").to(changes.device), goal.budget)
-                results[goal.target] = changes.result(ids, attack=name, target=goal.target, **details)
+                results[goal.target] = changes.result(
+                    ids, attack=name, target=goal.target, **details
+                )
         _warn(name, results)
         return results[None] if targets is None else results
 

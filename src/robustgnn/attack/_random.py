@@ -23,7 +23,9 @@ def _own(setting: Setting, graph: SimpleGraph, goal: Goal) -> Tensor | None:
     return torch.cat([incoming(graph, node) for node in nodes]).unique()
 
 
-def _drawn(graph: SimpleGraph, goal: Goal, own: Tensor | None, allowed: Callable[[Tensor], Tensor]) -> Tensor:
+def _drawn(
+    graph: SimpleGraph, goal: Goal, own: Tensor | None, allowed: Callable[[Tensor], Tensor]
+) -> Tensor:
     """A budget's worth of the allowed pairs, or of a target's ``own``, in random order."""
     device = graph.edges.device
     if own is not None:
@@ -65,7 +67,9 @@ class RandomFlips(PairAttack):
             own = _own(setting, graph, goal)
             if self.mode == "remove":
                 return Found(_edges(graph, own)[: goal.budget])
-            return Found(_drawn(graph, goal, own, lambda ids: ~graph.has(ids) | (self.mode == "flip")))
+            return Found(
+                _drawn(graph, goal, own, lambda ids: ~graph.has(ids) | (self.mode == "flip"))
+            )
 
         return find
 

@@ -98,7 +98,9 @@ def samples_needed(regions: Regions, alpha: float) -> int | None:
     return high
 
 
-def staircase(missing: Array, rival: Array, regions: Callable[[int, int], Regions], cap: int) -> Array:
+def staircase(
+    missing: Array, rival: Array, regions: Callable[[int, int], Regions], cap: int
+) -> Array:
     """For each node and ``r_add``, the largest certified ``r_del``, or −1.
 
     A radius is tried only for the nodes that are certified at every smaller one.
@@ -108,9 +110,7 @@ def staircase(missing: Array, rival: Array, regions: Callable[[int, int], Region
         column, alive = np.full(len(missing), -1), np.arange(len(missing))
         for r_del in range(cap + 1):
             alive = alive[columns[-1][alive] >= r_del]
-            alive = alive[
-                regions(r_add, r_del).certifies(missing[alive], rival[alive])
-            ]
+            alive = alive[regions(r_add, r_del).certifies(missing[alive], rival[alive])]
             if len(alive) == 0:
                 break
             column[alive] = r_del

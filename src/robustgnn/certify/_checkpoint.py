@@ -78,4 +78,6 @@ def _close(stored: Tensor | None, found: Tensor | None) -> bool:
     if stored is None or found is None or stored.shape != found.shape:
         return False
     found = found.to(stored)
-    return torch.allclose(stored, found, 1e-3, 1e-3 * float(found.nan_to_num(0, 0, 0).abs().median()))
+    return torch.allclose(
+        stored, found, 1e-3, 1e-3 * float(found.nan_to_num(0, 0, 0).abs().median())
+    )

@@ -16,12 +16,14 @@ from ._threads import in_threads
 
 
 class Voter:
-    """Runs the model on as many samples at once, and on as many threads, as is known to be exact."""
+    """Runs the model on as many samples at once, and on as many threads, as is exact."""
 
     def __init__(self, model: FrozenModel, noise: Noise, batch_size: int | None) -> None:
         self.model, self.noise = model, noise
         self.batch_size = noise.batch_size(model, batch_size)
-        if self.batch_size > 1 and not agree(noise.logits(model, SELECTION, range(2)), self.each(2)):
+        if self.batch_size > 1 and not agree(
+            noise.logits(model, SELECTION, range(2)), self.each(2)
+        ):
             self.batch_size = 1
         self._workers = noise.threads(model)
 

@@ -12,7 +12,8 @@ from .. import attack as attacks
 from .. import evaluation
 from .._ranks import Ranks
 from ..certify import check_settings, randomized_smoothing
-from ..training import fit, labelled
+from ..tasks import labelled
+from ..training import fit
 from . import _data, _outputs
 from ._factories import recipe
 
@@ -75,7 +76,7 @@ def attack(args: Namespace) -> None:
     call = ATTACKS[name](
         **options, **{"relation": args.relation} if name == "metapath-fgsm" else {}
     )
-    call.read(data)
+    call.changes(data, budget)
     if typed and not args.targets:
         raise ValueError("A heterogeneous graph is attacked one node at a time: pass --targets")
     model = _model(args, data)

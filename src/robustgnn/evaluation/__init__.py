@@ -1,12 +1,12 @@
 """Measures of graphs, attacks and models."""
 
 from ._audit import ATTACKS, TESTS, audit
+from ._audited import build_model
 from ._enlargement import Enlargement, perturbation_enlargement
-from ._evasion import accuracy
 from ._homophily import ChangeAnalysis, analyze_changes, homophily_ratio
 from ._report import Report
 from ._results import Cell
-from ._subject import build_model
+from ._score import accuracy, score
 
 __all__ = [
     "ATTACKS",
@@ -21,4 +21,5 @@ __all__ = [
     "build_model",
     "homophily_ratio",
     "perturbation_enlargement",
+    "score",
 ]

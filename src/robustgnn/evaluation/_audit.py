@@ -11,12 +11,10 @@ from torch_geometric.data import Data, HeteroData
 from .. import ops
 from .._files import FilePath
 from .._ranks import Ranks
-from ..attack import flip_count
 from ..certify import check_settings
 from ..graph import (
     Relation,
     RelationName,
-    SimpleGraph,
     check_count,
     check_metapaths,
     check_option,
@@ -25,15 +23,17 @@ from ..graph import (
     node_store,
     simple_graph,
 )
-from ..training import fit, labelled
+from ..tasks import labelled
+from ..threats import Edges
+from ..training import fit
+from ._attacks import SharedAttacks, default_attacks
+from ._audited import AuditedModel, Recipe, check_recipe
 from ._homophily import homophily_ratio
 from ._measure import Tests
 from ._report import Report
 from ._results import ATTACKED, OK, Cell
 from ._schedule import run_cells, share_attacks
 from ._store import Store
-from ._subject import Recipe, Subject, check_recipe
-from ._threat import Threat, default_attacks
 
 TESTS = ATTACKED
 ATTACKS = ("metattack", "nettack", "prbcd", "metapath-fgsm")
@@ -103,8 +103,11 @@ def audit(
     targets = 60 if targets is None and (typed or attack == "nettack") else targets
     if targets is not None and attack == "metattack":
         raise ValueError("Metattack is a global attack: leave 'targets' out, or use 'nettack'")
-    budgets = _budget_list(budgets, graph, targets is not None)
-    most = max(flip_count(budget, graph, None if targets is None else 0) for budget in budgets)
+    budgets = _budget_list(budgets, data, relation, targets is not None)
+    most = max(
+        Edges(budget, relation=relation).on(data).budget(None if targets is None else 0)
+        for budget in budgets
+    )
     defaults = default_attacks(data, graph, targets is not None, most)
     settings: dict[str, Any] = {
         "evasion": attack or defaults[0],
@@ -130,7 +133,8 @@ def audit(
         metapaths,
     )
     threats = [
-        Threat(data, graph, mask, targets, seed, store, progress, metapaths) for seed in seeds
+        SharedAttacks(data, graph, mask, targets, seed, store, progress, metapaths)
+        for seed in seeds
     ]
     threats[0].adaptive(settings["adaptive"])
     ranks.check_same(
@@ -141,7 +145,7 @@ def audit(
         (
             name,
             Tests(
-                Subject(recipe, data, graph, threat.seed, options, store, metapaths),
+                AuditedModel(recipe, data, graph, threat.seed, options, store, metapaths),
                 threat,
                 name == floor,
             ),
@@ -173,7 +177,9 @@ def audit(
     return Report(cells, floor, about, changes)
 
 
-def _changes(threat: Threat, cells: list[Cell], settings: dict[str, Any], floor: str) -> list[Any]:
+def _changes(
+    threat: SharedAttacks, cells: list[Cell], settings: dict[str, Any], floor: str
+) -> list[Any]:
     done = (c for c in cells if (c.seed, c.status) == (threat.seed, OK) and c.model != floor)
     made = dict.fromkeys((settings[c.test], c.budget) for c in done if c.test in TESTS[:2])
     return [
@@ -206,14 +212,17 @@ def _seed_list(seeds: Any) -> list[int]:
     return list(map(int, listed))
 
 
-def _budget_list(budgets: Any, graph: SimpleGraph, targeted: bool) -> list[Any]:
+def _budget_list(budgets: Any, data: Any, relation: Any, targeted: bool) -> list[Any]:
     if budgets is None:
         return ["degree" if targeted else 0.05]
-    listed = [budgets] if isinstance(budgets, str | Real) else list(budgets)
+    listed: list[Any] = [budgets] if isinstance(budgets, str | Real) else list(budgets)
     check_count("budgets", len(listed))
     for budget in listed:
-        if not flip_count(budget, graph, 0 if targeted else None) and budget != "degree":
-            raise ValueError(f"A budget of {budget} is no flip on {len(graph.edges)} edges")
+        if (
+            not Edges(budget, relation=relation).on(data).budget(0 if targeted else None)
+            and budget != "degree"
+        ):
+            raise ValueError(f"A budget of {budget} is no flip")
     plain = (
         int(b) if isinstance(b, Integral) else b if b == "degree" else float(b) for b in listed
     )

@@ -11,6 +11,7 @@ from torch_geometric.data import HeteroData
 
 from .. import ops
 from .._random import seeded
+from ..attack.metapath import flipped_paths, in_batches
 from ..graph import (
     EdgeType,
     Relation,
@@ -20,8 +21,7 @@ from ..graph import (
     check_metapaths,
     default_metapaths,
 )
-from ..models import flipped_paths, in_batches
-from ._evasion import Perturbations, listed
+from ..threats import Perturbations, listed, located
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,10 @@ def perturbation_enlargement(
     nodes, ids = nodes[~graph.has(ids)], ids[~graph.has(ids)]
     if len(ids) == 0:
         raise ValueError("There is no added edge to measure")
-    whole, totals = ops.Metapaths(graph.unit_relations), torch.zeros(len(paths), 4).double()
+    whole, totals = (
+        ops.Metapaths(graph.unit_relations),
+        torch.zeros(len(paths), 4, device="cpu").double(),
+    )
     for batch in in_batches(nodes.tolist(), list(ids.split(1))):
         before, after = (
             ops.FlippedMetapaths(whole.relations, batch[0], {}),
@@ -103,7 +106,6 @@ def _added(data: HeteroData, perturbations: Perturbations) -> tuple[Relation, Te
     flips = listed(perturbations)
     if not flips or any(p.target is None for p in flips):
         raise ValueError("Expected targeted perturbations, at least one")
-    graph = flips[0].read(data, check_split=False)[0]
-    ids = [p.read(data, check_split=False, graph=graph)[1] for p in flips]
+    views, ids = zip(*located(flips, data, check_split=False), strict=True)
     nodes = [torch.full_like(own, p.target or 0) for p, own in zip(flips, ids, strict=True)]
-    return graph, torch.cat(nodes), torch.cat(ids)  # type: ignore[return-value]
+    return views[0].graph, torch.cat(nodes), torch.cat(ids)

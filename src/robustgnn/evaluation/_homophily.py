@@ -9,8 +9,8 @@ from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
 from ..graph import SimpleGraph
-from ..training import classes
-from ._evasion import Perturbations, listed
+from ..tasks import classes
+from ..threats import Perturbations, listed, located
 
 
 def homophily_ratio(data: Data, labels: Tensor | None = None) -> float:
@@ -19,7 +19,7 @@ def homophily_ratio(data: Data, labels: Tensor | None = None) -> float:
     Self-loops, repeats, and edges at a node whose label is negative do not count.
 
     Args:
-        data: An unweighted graph.
+        data: A graph, whose weights are ignored.
         labels: Classes or logits to use in place of ``data.y``.
     """
     graph = SimpleGraph.of(data)
@@ -67,10 +67,9 @@ def analyze_changes(
     if isinstance(data, HeteroData):
         raise TypeError("An edge between two types has no homophily: see perturbation_enlargement")
     y = classes(data)
-    parts, graph = [y.new_empty(5, 0)], None
-    for perturbation in listed(perturbations):
-        known = graph if graph and graph.directed == perturbation.directed else None
-        graph, ids = perturbation.read(data, check_split=False, graph=known)
+    parts, flips = [y.new_empty(5, 0)], listed(perturbations)
+    for perturbation, (view, ids) in zip(flips, located(flips, data, False), strict=True):
+        graph = view.graph
         pairs, target = graph.pairs(ids), perturbation.target
         degrees = graph.degree[pairs]
         high = degrees.amax(0) if target is None else graph.degree[target].expand(len(ids))
@@ -114,4 +113,4 @@ def _same(labels: Tensor, pairs: Tensor) -> Tensor:
 
 
 def _share(mask: Tensor) -> float:
-    return float(mask.double().mean())
+    return int(mask.sum()) / len(mask) if len(mask) else torch.nan

@@ -14,10 +14,10 @@ import torch
 from ..attack import Perturbation
 from ..certify import randomized_smoothing
 from ..graph import node_store
-from ._evasion import accuracy
+from ._attacks import SharedAttacks
+from ._audited import AuditedModel
 from ._results import NOT_APPLICABLE
-from ._subject import Subject
-from ._threat import Threat
+from ._score import accuracy
 
 Fields = dict[str, Any]
 _IGNORES = {"status": NOT_APPLICABLE, "note": "its output ignores the graph that is passed in"}
@@ -27,8 +27,8 @@ _IGNORES = {"status": NOT_APPLICABLE, "note": "its output ignores the graph that
 class Tests:
     """``setting`` is the transferred attack's name, or the options of the attack or certificate."""
 
-    subject: Subject
-    threat: Threat
+    subject: AuditedModel
+    threat: SharedAttacks
     is_floor: bool
 
     def run(self, test: str, budget: Any, setting: Any) -> Fields:

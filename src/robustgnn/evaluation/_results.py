@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ..training import check_probabilities
+from ..graph import check_probabilities
 
 OK, NOT_APPLICABLE, FAILED = "ok", "not applicable", "failed"
 ATTACKED = ("evasion", "poisoning", "adaptive")

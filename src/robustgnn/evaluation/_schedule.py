@@ -9,12 +9,14 @@ from typing import Any
 
 from .._progress import bar
 from .._ranks import Ranks
+from ._attacks import SharedAttacks
 from ._measure import Tests
 from ._results import FAILED, Cell
-from ._threat import Threat
 
 
-def share_attacks(threats: list[Threat], attacks: list[tuple[str, Any]], ranks: Ranks) -> None:
+def share_attacks(
+    threats: list[SharedAttacks], attacks: list[tuple[str, Any]], ranks: Ranks
+) -> None:
     """Has each transferred attack made on one rank, for all. One process makes them as needed."""
     if ranks.count == 1:
         return

@@ -41,7 +41,11 @@ def edge_keys(store: Any) -> list[str]:
     found = []
     for key in store.keys():  # noqa: SIM118
         value = store[key]
-        if key in _NOT_PER_EDGE or key.startswith(_NOT_PER_EDGE_PREFIXES) or _length(value) != count:
+        if (
+            key in _NOT_PER_EDGE
+            or key.startswith(_NOT_PER_EDGE_PREFIXES)
+            or _length(value) != count
+        ):
             continue
         if count not in others or "edge" in key or key == "e_id":
             found.append(key)

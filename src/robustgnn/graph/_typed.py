@@ -44,7 +44,9 @@ class TypedGraph(SimpleGraph):
     def ids(self, pairs: Tensor, kinds: Tensor | None = None) -> Tensor:
         """The ids of these pairs with these types; by default, each with a random one."""
         if kinds is None:
-            return super().ids(pairs) + self._per_type * torch.randint_like(pairs[0], len(self.types))
+            return super().ids(pairs) + self._per_type * torch.randint_like(
+                pairs[0], len(self.types)
+            )
         at = torch.searchsorted(self.types[:-1], kinds.to(self.types).contiguous())
         if not torch.equal(self.types[at], kinds.to(self.types)):
             raise ValueError(f"Expected edge types among the graph's own, {self.types.tolist()}")

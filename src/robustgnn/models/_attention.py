@@ -11,8 +11,7 @@ from torch.nn.functional import elu
 from torch_geometric.nn.inits import glorot, zeros
 
 from .. import ops
-from ..graph import sparsified
-from ..graph import Adjacency, CSRGraph, GraphLike, check_count
+from ..graph import Adjacency, CSRGraph, GraphLike, check_count, sparsified
 from ..nn import GuardAttention, Linear
 from ._base import NodeClassifier, WithFeatures
 from ._dropout import Dropout

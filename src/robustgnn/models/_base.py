@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from .. import ops
-from ..graph import sparsified
-from ..graph import Adjacency, GraphLike
+from ..graph import Adjacency, GraphLike, sparsified
 from ..nn import GraphStep
 from ..tasks import Stage, is_unaltered
 

@@ -46,7 +46,9 @@ class CPGNN(NodeClassifier):
             belief = prior + ops.weighted_sum(belief @ self.compatibility, graph)
         return belief
 
-    def training_step(self, data: Data, optimizer: torch.optim.Optimizer, task: Task | None = None) -> Tensor:
+    def training_step(
+        self, data: Data, optimizer: torch.optim.Optimizer, task: Task | None = None
+    ) -> Tensor:
         task = task or NodeClassification()
         nodes, labels = task.labelled(data, "train_mask")
         graph = prepare(stored_edges(data), data.edge_weight, data.num_nodes)

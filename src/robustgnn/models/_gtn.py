@@ -7,8 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from .. import ops
-from ..graph import sparsified
-from ..graph import EdgeType, check_count, inverse
+from ..graph import EdgeType, check_count, inverse, sparsified
 from ..nn import Linear
 from ._dropout import Dropout
 from ._metapath import MetapathClassifier, Paths

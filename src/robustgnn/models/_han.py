@@ -11,8 +11,7 @@ from torch.nn import ModuleList
 from torch.nn.functional import elu, mse_loss
 
 from .. import ops
-from ..graph import sparsified
-from ..graph import CSRGraph, check_count, inverse
+from ..graph import CSRGraph, check_count, inverse, sparsified
 from ..graph.cache import ContentCache
 from ..nn import Linear, SemanticAttention, purifiers
 from ..tasks import Task

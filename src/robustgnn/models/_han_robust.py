@@ -9,8 +9,7 @@ from torch.nn import ModuleList
 from torch.nn.functional import cross_entropy, pad
 
 from .. import ops
-from ..graph import sparsified
-from ..graph import CSRGraph, EdgeType, Pattern, inverse, totals
+from ..graph import CSRGraph, EdgeType, Pattern, inverse, sparsified, totals
 from ..nn import Evidence, Linear, PurifiedEvidence, Settled
 from ..tasks import NodeClassification, Task
 from ._dropout import Dropout

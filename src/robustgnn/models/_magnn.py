@@ -10,8 +10,7 @@ from torch.nn.functional import leaky_relu, pad
 from torch_geometric.nn.module_dict import ModuleDict
 
 from .. import ops
-from ..graph import sparsified
-from ..graph import CSRGraph, Pattern, check_count
+from ..graph import CSRGraph, Pattern, check_count, sparsified
 from ..nn import Linear, purifiers
 from ._han import SemanticNetwork
 

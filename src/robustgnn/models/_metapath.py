@@ -115,7 +115,9 @@ class MetapathClassifier(LibraryModel):
         """The logits of ``paths``' receivers, and the metapaths' shares, unless those are given."""
         raise NotImplementedError
 
-    def training_step(self, data: Any, optimizer: torch.optim.Optimizer, task: Task | None = None) -> Tensor:
+    def training_step(
+        self, data: Any, optimizer: torch.optim.Optimizer, task: Task | None = None
+    ) -> Tensor:
         """Computes the training nodes' rows alone, and takes the semantic attention over those."""
         task = task or NodeClassification(self.node_type)
         nodes, labels = task.labelled(data, "train_mask")

@@ -69,7 +69,9 @@ class ProGNN(GCN):
         h = self.dropout((spread(h) + self.first_bias).relu())
         return spread(self.second(h)) + self.second_bias
 
-    def training_step(self, data: Data, optimizer: torch.optim.Optimizer, task: Task | None = None) -> Tensor:
+    def training_step(
+        self, data: Data, optimizer: torch.optim.Optimizer, task: Task | None = None
+    ) -> Tensor:
         task = task or NodeClassification()
         count, (nodes, labels) = data.num_nodes, task.labelled(data, "train_mask")
         graph = prepare(stored_edges(data), data.edge_weight, count, dtype=self.learned.dtype)

@@ -192,12 +192,12 @@ class ModelCall:
                     "wrap the model in a module whose forward(x, edge_index, edge_weight=None) "
                     "builds that, so that gradients reach the edges"
                 )
-        if isinstance(self.data, HeteroData) and self.reads("x"):
-            if bare := [name for name in self.data.node_types if name not in (x or {})]:
-                return (
-                    f"The node types {bare} have no 'x'. Give them features, such as with "
-                    "torch_geometric.transforms.Constant(), or embeddings in the model"
-                )
+        types = self.data.node_types if isinstance(self.data, HeteroData) else []
+        if bare := [name for name in types if name not in (x or {}) and self.reads("x")]:
+            return (
+                f"The node types {bare} have no 'x'. Give them features, such as with "
+                "torch_geometric.transforms.Constant(), or embeddings in the model"
+            )
         return None
 
     def _refusal(self, cause: str, remedy: str) -> TypeError:

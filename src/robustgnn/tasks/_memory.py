@@ -118,7 +118,10 @@ def forgetting(predictor: Predictor) -> Iterator[list[str]]:
 def _blanks(slot: _Slot, run: Callable[[], Tensor], clean: Tensor) -> list[Any]:
     """The empty values from which the model fills this attribute again."""
     kept = slot.get()
-    blanks = [{} if isinstance(kept, dict) else [] if isinstance(kept, list) else _ABSENT, None]
+    blanks: list[Any] = [
+        {} if isinstance(kept, dict) else [] if isinstance(kept, list) else _ABSENT,
+        None,
+    ]
     return [blank for blank in blanks if _same_with(slot, blank, run, clean, refilled=True)]
 
 

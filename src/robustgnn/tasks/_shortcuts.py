@@ -87,7 +87,9 @@ def is_unaltered(model: Module) -> bool:
 
 def _has_pre_hooks(module: Module) -> bool:
     """Other than the one that gives a lazy layer its weights."""
-    return len(module._forward_pre_hooks) > (isinstance(module, StockLinear) and "_hook" in vars(module))
+    return len(module._forward_pre_hooks) > (
+        isinstance(module, StockLinear) and "_hook" in vars(module)
+    )
 
 
 def agree(found: Tensor, wanted: Tensor) -> bool:

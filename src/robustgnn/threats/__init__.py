@@ -14,6 +14,7 @@ from ._noise import EdgeNoise as EdgeNoise
 from ._perturbation import Perturbation
 from ._perturbation import Perturbations as Perturbations
 from ._perturbation import listed as listed
+from ._perturbation import located as located
 from ._proposals import incoming as incoming
 from ._proposals import shuffled as shuffled
 

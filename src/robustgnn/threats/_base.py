@@ -155,7 +155,9 @@ class Changes(ABC):
         """Random changes, for smoothing."""
         raise NotImplementedError(f"{type(self).__name__} has no smoothing noise")
 
-    def frozen(self, model: Module, task: Task | None = None) -> AbstractContextManager[FrozenModel]:
+    def frozen(
+        self, model: Module, task: Task | None = None
+    ) -> AbstractContextManager[FrozenModel]:
         """:func:`robustgnn.tasks.frozen`, with those shortcuts that prove exact under changes."""
         with seeded(0, self.device):
             ids = self.examples()

@@ -67,7 +67,9 @@ class EdgeChanges(Changes):
         is_whole = isinstance(budget, Integral)
         count = int(budget) if is_whole else math.floor(round(budget * self.num_edges, 6))
         if budget and not count:
-            warnings.warn(f"A budget of {budget} of {self.num_edges} edges is no flip", stacklevel=4)
+            warnings.warn(
+                f"A budget of {budget} of {self.num_edges} edges is no flip", stacklevel=4
+            )
         return count
 
     def nodes(self, ids: Tensor) -> Tensor:

@@ -80,7 +80,9 @@ class EdgeRows:
             found[name] = torch.cat([old, new])
         return torch.cat([self.index[:, rows], pairs], 1), found
 
-    def after(self, changed: SimpleGraph, names: Collection[str]) -> tuple[Tensor, dict[str, Tensor]]:
+    def after(
+        self, changed: SimpleGraph, names: Collection[str]
+    ) -> tuple[Tensor, dict[str, Tensor]]:
         """The rows of a changed graph, sorted by target as aggregators that use ``ptr`` need."""
         stays = changed.has(self.graph.edges)
         kept = torch.cat([stays, stays.new_ones(1)])[self.positions].nonzero().flatten()

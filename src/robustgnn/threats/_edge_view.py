@@ -111,7 +111,9 @@ class EdgeView:
         """What a reader sees beyond the set of pairs, for a fingerprint."""
         if self.is_bare(reads):
             return []
-        listed = [[r.index, *map(r.attributes.get, self._names(r, reads))] for r in self.rows.values()]
+        listed = [
+            [r.index, *map(r.attributes.get, self._names(r, reads))] for r in self.rows.values()
+        ]
         return [self.new_edge(reads), *(part for parts in listed for part in parts)]
 
     @staticmethod
@@ -131,7 +133,9 @@ class EdgeView:
         """The attributes of the data that differ in a changed graph, of those that are read."""
         if self.is_bare(reads):
             return self.listing(changed.edge_index)
-        listed = {key: rows.after(changed, self._names(rows, reads)) for key, rows in self.rows.items()}
+        listed = {
+            key: rows.after(changed, self._names(rows, reads)) for key, rows in self.rows.items()
+        }
         return self._stored(listed)
 
     def listing(self, edge_index: Tensor) -> Inputs:
@@ -147,9 +151,10 @@ class EdgeView:
             return as_stored(self.data, *listed[None], graph.shape)
         rebuilt = graph.products_of({key: edges for key, (edges, _) in listed.items()})
         found: dict[str, dict[Any, Any]] = {}
-        for key, edges in (listed | {key: (e, {}) for key, e in rebuilt.items()}).items():
+        listed = listed | {key: (edges, {}) for key, edges in rebuilt.items()}
+        for key, (edges, attributes) in listed.items():
             shape = graph.relations[key].num_sources, graph.relations[key].num_targets
-            for name, value in as_stored(self.data[key], *edges, shape).items():
+            for name, value in as_stored(self.data[key], edges, attributes, shape).items():
                 found.setdefault(name, {})[key] = value
         return found
 
@@ -160,7 +165,9 @@ class EdgeView:
             store = result if key is None else result[key]
             for name in set(edge_keys(rows.store)) - set(rows.attributes):
                 del store[name]  # not a tensor, so an added edge has no value for it
-        ends = [result[name] for name in graph.key[::2]] if isinstance(graph, Relation) else [result]
+        ends = (
+            [result[name] for name in graph.key[::2]] if isinstance(graph, Relation) else [result]
+        )
         for store, count in zip(ends, graph.shape, strict=False):
             if not {"x", "num_nodes"} & set(store.keys()):  # the count came from the edges
                 store.num_nodes = count
@@ -197,7 +204,9 @@ class EdgeView:
         weight = weight * inputs.pop("adj_t") if "adj_t" in inputs else weight
         takes_weight = "edge_weight" in inputs or accepts(model.model, "edge_weight")
         if takes_weight := takes_weight and not to_layers:
-            inputs["edge_weight"] = weight * inputs["edge_weight"] if "edge_weight" in inputs else weight
+            inputs["edge_weight"] = (
+                weight * inputs["edge_weight"] if "edge_weight" in inputs else weight
+            )
         options: Any = {"scale_given": not takes_weight, "edge_type": inputs.get("edge_type")}
         with ops.relaxed(), weighted_edges(model.model, edges, weight, graph.num_nodes, **options):
             return model({**inputs, **self.as_edges(edges)})

@@ -52,7 +52,11 @@ class EdgeNoise(Noise):
         self._looped[graph.loops.numpy(force=True)] = True
 
     def sample(self, stream: int, index: int) -> SimpleGraph:
-        (kept, added), edges, device = self._draw(stream, index), self._edges, self.graph.edges.device
+        (kept, added), edges, device = (
+            self._draw(stream, index),
+            self._edges,
+            self.graph.edges.device,
+        )
         added = added[(added < edges[-1]) & ~np.isin(added, edges, assume_unique=True)]
         if self.view.only_type is not None:
             added = added[self.view.may_add(torch.from_numpy(added).to(device)).numpy(force=True)]
@@ -65,7 +69,9 @@ class EdgeNoise(Noise):
     def batch_size(self, model: FrozenModel, asked: int | None) -> int:
         if not (model.stage and model.stage.is_local and self.view.takes_prepared(model)):
             return 1
-        best, most = (_BATCH_ENTRIES[on_cpu] / self._entries for on_cpu in (self.graph.edges.is_cpu, False))
+        best, most = (
+            _BATCH_ENTRIES[on_cpu] / self._entries for on_cpu in (self.graph.edges.is_cpu, False)
+        )
         return max(int(min(asked or best, most, 1024)), 1)
 
     def threads(self, model: FrozenModel) -> int:

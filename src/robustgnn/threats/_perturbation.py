@@ -65,7 +65,9 @@ class Perturbation:
         check_edge_index(self.added)
         check_edge_index(self.removed)
         if self.added_type is not None or self.removed_type is not None:
-            shapes = [getattr(kinds, "shape", None) for kinds in (self.added_type, self.removed_type)]
+            shapes = [
+                getattr(kinds, "shape", None) for kinds in (self.added_type, self.removed_type)
+            ]
             if shapes != [self.added.shape[1:], self.removed.shape[1:]]:
                 raise ValueError("Expected a type for each added and each removed edge, or none")
 
@@ -194,3 +196,17 @@ def listed(perturbations: Perturbations) -> list[Perturbation]:
 def _split(data: Data) -> str | None:
     masks = [node_store(data).get(f"{part}_mask") for part in ("train", "val", "test")]
     return None if all(mask is None for mask in masks) else fingerprint(*masks)
+
+
+def located(
+    perturbations: Perturbations, data: Data, check_split: bool = True
+) -> list[tuple[EdgeView, Tensor]]:
+    """For each perturbation, the edges of ``data`` and the ids of its flips among them. Those that
+    were made under one threat share one view."""
+    views: dict[str, EdgeView] = {}
+    found = []
+    for p in listed(perturbations):
+        key = repr((p.relation, p.directed, p.new_edge, p.added_type is None))
+        view = views[key] = views.get(key) or p.view(data)
+        found.append((view, p.ids(view, check_split)))
+    return found

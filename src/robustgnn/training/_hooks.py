@@ -60,7 +60,7 @@ class Defaults(NamedTuple):
 
     @classmethod
     def of(cls, model: Module) -> Defaults:
-        return cls(*(getattr(model, *item) for item in cls._field_defaults.items()))
+        return cls._make(getattr(model, *setting) for setting in cls._field_defaults.items())
 
 
 def with_task(hook: Callable[..., Any], task: Task) -> Callable[..., Any]:
@@ -74,14 +74,20 @@ def own_step(model: Module, task: Task) -> Callable[[Any, Optimizer], Any] | Non
     names = list(inspect.signature(model.training_step).parameters)
     if len(names) < 2 or names[1] == "kwargs" or names[1].endswith(("idx", "index", "_nb")):
         return None
-    if not (names[1].lower().lstrip("_").startswith("o") or names[1] == "_"):
-        raise TypeError(
-            f"Cannot tell whether {type(model).__name__}.training_step({', '.join(names)}) is meant "
-            "for fit. Name its second parameter 'optimizer' if so, or 'batch_idx' if not"
-        )
     if task.class_weight is not None and "task" not in names:
         raise ValueError(
             f"{type(model).__name__}.training_step computes its own loss, which 'class_weight' "
             "cannot reach. Give it a parameter 'task', and use task.loss"
         )
-    return with_task(model.training_step, task)
+    step = with_task(model.training_step, task)
+
+    def checked(data: Any, optimizer: Optimizer) -> Any:
+        loss = step(data, optimizer)
+        if not optimizer.state:
+            raise TypeError(
+                f"{type(model).__name__}.training_step({', '.join(names)}) took no step. Name its "
+                "second parameter 'optimizer' if it is meant for fit, or 'batch_idx' if not"
+            )
+        return loss
+
+    return step if names[1].lstrip("_").startswith("opt") else checked

@@ -94,7 +94,9 @@ class MetapathFGSM(Attack):
         adapt = RowSearch(setting, graph, metapaths, self.tries, transfer)
         return lambda goal: adapt(target(goal), goal.budget)
 
-    def _transfer(self, setting: Setting, graph: Relation, metapaths: Paths) -> Callable[[Target, int], Tensor]:
+    def _transfer(
+        self, setting: Setting, graph: Relation, metapaths: Paths
+    ) -> Callable[[Target, int], Tensor]:
         """The surrogate and its steps are kept, since every model and budget needs the same."""
         data, store = setting.data, node_store(setting.data)
         if "x" not in store:

@@ -57,7 +57,7 @@ class AdaptiveAttack(Attack):
 
     def prepare(self, setting: Setting) -> Finder:
         stage = setting.frozen.stage
-        settled = stage and stage.settled()
+        settled = stage.settled() if stage else None
         transfer = cache(partial(self._transfer, setting))
         is_edges = isinstance(setting.changes, EdgeChanges)
 

@@ -37,7 +37,9 @@ class Objective:
         self.metric = setting.task.metric if goal.target is None else METRICS["accuracy"]
         self.clean = _finite(self.model.clean)
         if (highest := int(self.labels.max())) >= self.clean.size(1):
-            raise ValueError(f"Found the label {highest}, but logits for {self.clean.size(1)} classes")
+            raise ValueError(
+                f"Found the label {highest}, but logits for {self.clean.size(1)} classes"
+            )
         self.scale = typical_margin(self.clean)
         self.weights = self.metric.weights(self.clean[self.examples], self.labels)
         self._live = self.clean.amax(1, keepdim=True) - self.clean < _MASKED * self.scale
@@ -115,7 +117,9 @@ class Objective:
         ends = self.nodes[:, self.examples]
         if not torch.equal(self.nodes, torch.arange(self.changes.data.num_nodes).to(ends)[None]):
             repeats = len(ends)
-            weakness = Weakness(ends.flatten(), appeal.repeat(repeats), None, labels.repeat(repeats))
+            weakness = Weakness(
+                ends.flatten(), appeal.repeat(repeats), None, labels.repeat(repeats)
+            )
             return self.changes.promising(weakness)
         classes = self._live.any(0).index_fill(0, labels, True)
         if classes.sum() > 1:

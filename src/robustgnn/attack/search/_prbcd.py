@@ -29,7 +29,7 @@ class PRBCD(Attack):
     """Projected randomised block coordinate descent (Geisler et al., NeurIPS 2021).
 
     An evasion attack on ``model``. Edge weights reach PyG's layers even if the model takes none; it
-    raises if there is still no true gradient. Time and memory are linear in the edges and the block.
+    raises if there is still no true gradient. Its cost is linear in the edges and the block.
 
     Args:
         block_size: How many pairs hold a gradient at once; at least twice the budget is used.

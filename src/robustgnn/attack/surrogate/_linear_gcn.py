@@ -8,8 +8,7 @@ from torch.nn.functional import cross_entropy, one_hot
 from torch_geometric.data import Data
 
 from ... import ops
-from ...graph import CSRGraph, SimpleGraph, compute_dtype, prepare, sparse_rows
-from ...graph import sparsified
+from ...graph import CSRGraph, SimpleGraph, compute_dtype, prepare, sparse_rows, sparsified
 from ...tasks import labelled
 
 HIDDEN, STEPS, RATE, MOMENTUM = 16, 100, 0.01, 0.9

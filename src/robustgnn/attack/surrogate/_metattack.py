@@ -11,8 +11,8 @@ from ...tasks import labelled
 from ...threats import Budget, EdgeChanges, Threat
 from .._base import Finder, Found, Goal, PairAttack, Setting
 from ._degree_test import EXHAUSTED, DegreeTest, check_cutoff
-from ._meta_gradient import MetaGradient, best_flip
 from ._linear_gcn import Surrogate
+from ._meta_gradient import MetaGradient, best_flip
 
 MAX_NODES = 50_000
 MAX_STORED = 250_000_000

@@ -7,7 +7,7 @@ from torch_geometric.data import Data
 
 from robustgnn import fit
 from robustgnn.graph import SimpleGraph
-from robustgnn.training import EdgeNoise
+from robustgnn.threats import Edges
 from tests.helpers import edges, graphs
 from tests.victims import Plain, dense, small
 
@@ -27,7 +27,7 @@ def matrices(noise, count, stream=0):
 def test_each_pair_flips_alone_at_its_rate(text):
     data, count = Data(edge_index=edges(text), num_nodes=5), 8000
     graph, clean = SimpleGraph.of(data), dense(data)
-    drawn = matrices(EdgeNoise(graph, 0.2, 0.4), count)
+    drawn = matrices(Edges(0).on(data).noise(0.2, 0.4), count)
     assert (drawn.diagonal(dim1=1, dim2=2) == clean.diag()).all()
     assert graph.directed or torch.equal(drawn, drawn.mT)
     source, target = graph.pairs(torch.arange(graph.num_pairs))
@@ -47,23 +47,23 @@ def test_the_extremes(drawn, undirected):
     clean, loops = dense(data), torch.eye(count).bool()
     for p_add, p_del in ((0, 0), (1, 1), (0, 1), (1, 0), (1e-300, 0)):
         wanted = torch.where(loops, clean, clean * (1 - p_del) + (1 - clean) * round(p_add))
-        assert (matrices(EdgeNoise(SimpleGraph.of(data), p_add, p_del), 2) == wanted).all()
+        assert (matrices(Edges(0).on(data).noise(p_add, p_del), 2) == wanted).all()
 
 
 def test_a_sample_depends_on_the_seed_the_stream_and_its_index():
-    graph = SimpleGraph.of(small())
-    noise = EdgeNoise(graph, 0.01, 0.4, seed=3)
-    alone = Data(edge_index=noise.sample(0, 4), num_nodes=80)
+    changes = Edges(0).on(small())
+    noise = changes.noise(0.01, 0.4, seed=3)
+    alone = Data(edge_index=noise.sample(0, 4).edge_index, num_nodes=80)
     assert torch.equal(matrices(noise, 5)[4], dense(alone))
-    others = matrices(noise, 5, stream=1), matrices(EdgeNoise(graph, 0.01, 0.4, seed=4), 5)
+    others = matrices(noise, 5, stream=1), matrices(changes.noise(0.01, 0.4, seed=4), 5)
     assert len(torch.cat([matrices(noise, 5), *others]).unique(dim=0)) == 15
 
 
 def test_a_million_nodes_cost_only_the_edges_drawn():
-    graph = SimpleGraph.of(Data(edge_index=edges("0-1"), num_nodes=10**6))
-    assert EdgeNoise(graph, 1e-8, 0).sample(0, 0).size(1) == pytest.approx(10_000, rel=0.05)
+    changes = Edges(0).on(Data(edge_index=edges("0-1"), num_nodes=10**6))
+    assert changes.noise(1e-8, 0).sample(0, 0).edge_index.size(1) == pytest.approx(10_000, rel=0.05)
     with pytest.raises(ValueError, match="p_add under"):
-        EdgeNoise(graph, 0.001, 0)
+        changes.noise(0.001, 0)
 
 
 def test_fit_trains_on_a_new_sample_each_epoch():

@@ -17,11 +17,10 @@ from ..attack import (
     Nettack,
     Perturbation,
     TransferredPRBCD,
-    node_list,
     select_targets,
 )
 from ..graph import Relation, SimpleGraph
-from ..training import classes, labelled
+from ..tasks import classes, labelled, node_list
 from ._enlargement import perturbation_enlargement
 from ._homophily import analyze_changes
 from ._store import Store
@@ -30,7 +29,7 @@ AUTO_FLIP_PAIRS = 2e10
 """Flips × node pairs: past this, which takes some ten minutes, Metattack runs on request only."""
 
 
-class Threat:
+class SharedAttacks:
     """One seed's attacks, each made once. A targeted attack has a graph for each target."""
 
     def __init__(

@@ -13,8 +13,10 @@ from torch.nn import Module
 from torch_geometric.data import Data, HeteroData
 
 from .._random import seeded
-from ..graph import SimpleGraph, default_metapaths, node_store
-from ..models import create_for, frozen, names, widths_of
+from ..graph import Relation, SimpleGraph, default_metapaths, node_store
+from ..models import create_for, names, widths_of
+from ..tasks import agree, frozen
+from ..threats import Edges
 from ..training import fit
 from ._identity import identity
 from ._store import Store
@@ -56,7 +58,7 @@ def build_model(
     return model.to(x.device)
 
 
-class Subject:
+class AuditedModel:
     def __init__(
         self,
         recipe: Recipe,
@@ -90,10 +92,10 @@ class Subject:
         before = None if any(map(lazy, model.parameters())) else identity(model)
         with (
             seeded(self.seed, self.graph.edges.device),
-            frozen(model, self.data, self.graph) as call,
+            frozen(model, self.data) as call,
             torch.no_grad(),
         ):
-            probe = call(self.graph.edge_index)[:256].double().cpu()
+            probe = call.clean[:256].cpu().double()
         return before or identity(model), probe
 
     def trained_on(self, data: Data) -> Module:
@@ -119,16 +121,13 @@ class Subject:
 
     @cached_property
     def ignores_graph(self) -> bool:
-        """Whether the trained model gives the same logits with the edges, with none, and with the
-        nodes' places in the graph shuffled."""
-        edges, outs = self.graph.edge_index, []
-        with seeded(0), frozen(self.model, self.data, self.graph) as call, torch.no_grad():
-            orders = [torch.randperm(count).to(edges) for count in self.graph.shape]
-            shuffled = torch.stack([orders[0][edges[0]], orders[self.graph.bipartite][edges[1]]])
-            shuffled = shuffled[:, shuffled[1].argsort(stable=True)]
-            for other in (edges, shuffled, edges[:, :0]):
-                with seeded(0, edges.device):
-                    outs.append(call(other))
-                if not torch.allclose(outs[0], outs[-1], 1e-5, 1e-6 * float(outs[0].abs().max())):
-                    return False
+        """Whether the trained model gives the same logits with many edges added, and with none."""
+        relation = self.graph.key if isinstance(self.graph, Relation) else None
+        changes = Edges(0, relation=relation).on(self.data)
+        with frozen(self.model, self.data) as held, torch.no_grad(), seeded(0, changes.device):
+            added = changes.anywhere().sample(self.graph.num_nodes).unique()
+            for ids in (added, changes.graph.edges):
+                with seeded(0, changes.device):
+                    if not agree(changes.logits(held, ids), held.clean):
+                        return False
         return True

@@ -114,13 +114,14 @@ def in_parallel(
             several, so that a thread that starts late or runs slowly does not hold up the rest.
     """
     threads, count = torch.get_num_threads(), len(work) - 1
+    total = int(work[-1])  # Python's integers cannot overflow; on Windows NumPy 1's have 32 bits
     parts = min(threads, max_parts) if max_parts else 4 * threads
-    parts = min(parts, count, int(work[-1] * unit / _MIN_WORK))
+    parts = min(parts, count, int(total * unit / _MIN_WORK))
     if threads == 1 or parts <= 1:
         return [task(0, count)]
-    if work[-1] * unit > _LONG_WORK * threads:
+    if total * unit > _LONG_WORK * threads:
         _claim_cores(threads)
-    cuts = np.searchsorted(work, np.arange(1, parts) * int(work[-1]) // parts)
+    cuts = np.searchsorted(work, [part * total // parts for part in range(1, parts)])
     pending = iter(list(enumerate(pairwise([0, *cuts.tolist(), count]))))
     results: list[Any] = [None] * parts
 
@@ -137,4 +138,4 @@ def in_parallel(
 
 
 def running_total(work: Array) -> Array:
-    return np.concatenate([[0], np.cumsum(work)])
+    return np.concatenate([[0], np.cumsum(work, dtype=np.int64)])

@@ -1,6 +1,5 @@
 """The rules for graph input, and the one form that every op works on."""
 
-from ._adjacency import Adjacency, inverse
 from ._checks import (
     check_count,
     check_edge_index,
@@ -10,10 +9,12 @@ from ._checks import (
     compute_dtype,
     graph_pointers,
 )
-from ._csr import CSRGraph, Pattern, pointers, totals
 from ._features import sparsified
+from ._csr import Adjacency, CSRGraph, totals
 from ._hetero import default_metapaths, features, labelled_type, node_store, relations_of, reverses
 from ._input import GraphLike, densified, group_messages, prepare, sparse_rows
+from ._normalize import inverse
+from ._pattern import Pattern, pointers
 from ._relation import Relation, RelationName, simple_graph
 from ._relations import (
     EdgeType,

@@ -2,80 +2,57 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-from ._adjacency import Adjacency
-from .cache import Memo, may_cache, seal
+from ._checks import check_weight_shape
+from ._normalize import Normalizable
+from ._pattern import Pattern, pointers
+from ._product import product
+from .cache import may_cache, seal
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 
-def pointers(counts: Tensor) -> Tensor:
-    """The ``indptr`` of rows with these lengths."""
-    return torch.cat([counts.new_zeros(1), counts.cumsum(0)])
+class Adjacency(Normalizable):
+    """A prepared graph: an immutable, validated matrix of weights whose rows are the targets."""
 
-
-class Pattern(Memo):
-    """Where the edges are: int64 tensors, sorted by ``row`` (target), then ``col`` (source)."""
-
-    def __init__(
-        self,
-        row: Tensor,
-        col: Tensor,
-        num_targets: int,
-        num_sources: int,
-        indptr: Tensor | None = None,
-    ) -> None:
-        super().__init__()
-        self.row, self.col = row, col
-        self.num_targets, self.num_sources = num_targets, num_sources
-        if indptr is None:
-            indptr = torch.searchsorted(row, torch.arange(num_targets + 1, device=row.device))
-        self.indptr = indptr
-        seal(self.indptr, col)
-
-    def with_diagonal(self) -> tuple[Pattern, Tensor, Tensor]:
-        """The pattern with every self-loop, where the old edges went, and where the loops are."""
-        row, col, size = self.row, self.col, (self.num_targets, self.num_sources)
-        if col.is_cpu and may_cache():
-            from .counting import add_loops
-
-            row, col, indptr, edges, loops = add_loops(self.indptr, col)
-            return Pattern(row, col, *size, indptr), edges, loops
-        nodes = torch.arange(self.num_targets, device=row.device)
-        if torch.compiler.is_compiling():
-            # A size that depends on the data would break the trace: every row gets a spare slot.
-            missing, total = torch.ones_like(nodes), self.num_targets
-        else:
-            missing = torch.ones_like(nodes).index_add(0, row, -(row == col).long())
-            total = int(missing.sum())
-        shift = pointers(missing)
-        edges = torch.arange(len(row), device=row.device) + shift[row + (col >= row)]
-        loops = (self.indptr + shift)[:-1].index_add(0, row, (col < row).long())
-
-        def merged(ids: Tensor) -> Tensor:
-            return ids.new_zeros(len(row) + total).scatter(0, loops, nodes).scatter(0, edges, ids)
-
-        return Pattern(merged(row), merged(col), *size, self.indptr + shift), edges, loops
+    @abstractmethod
+    def to_csr(self) -> CSRGraph:
+        """The graph as explicit edges."""
 
 
 class CSRGraph(Adjacency):
     """A validated graph in CSR form, made by :func:`robustgnn.graph.prepare`.
 
     Target ``v`` receives from ``col[indptr[v]:indptr[v + 1]]``, in ascending order, with the
-    same slice of ``weight``. It is a snapshot: do not edit its tensors.
+    same slice of ``weight``. It is a snapshot: once one of its tensors is edited in place, the
+    layers refuse it.
     """
 
     def __init__(self, pattern: Pattern, weight: Tensor) -> None:
-        super().__init__()
-        self.pattern, self.weight = pattern, weight
+        check_weight_shape(weight, pattern.col.size(0), pattern.col.device)
+        self.pattern, self.weight = pattern, weight.contiguous()
         self.indptr, self.row, self.col = pattern.indptr, pattern.row, pattern.col
         self.num_targets, self.num_sources = pattern.num_targets, pattern.num_sources
-        seal(weight)
+        super().__init__(self.weight)
+        seal(self.weight)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        CSRGraph.__init__(self, state["pattern"], state["weight"])
+
+    def was_edited(self) -> bool:
+        return super().was_edited() or self.pattern.was_edited()
+
+    def clone(self) -> CSRGraph:
+        """A validated copy, which shares no tensor with this graph."""
+        pattern = Pattern(self.row, self.col, self.num_targets, self.num_sources)
+        return CSRGraph(pattern, self.weight.clone())
 
     @property
     def device(self) -> torch.device:
@@ -90,11 +67,12 @@ class CSRGraph(Adjacency):
                 return self
             return self.derived(target, lambda: CSRGraph(self.pattern, self.weight.to(target)))
         row, col = self.row.to(target), self.col.to(target)
-        pattern = Pattern(row, col, self.num_targets, self.num_sources)
+        pattern = Pattern(row, col, self.num_targets, self.num_sources, check=False)
         return CSRGraph(pattern, self.weight.to(target))
 
     def degree(self) -> Tensor:
-        return self.derived("degree", lambda: totals(self.weight, self.row, self.num_targets))
+        kept = self.derived("degree", lambda: totals(self.weight, self.row, self.num_targets))
+        return kept.clone()
 
     def out_degree(self) -> Tensor:
         return totals(self.weight, self.col, self.num_sources)
@@ -124,7 +102,8 @@ class CSRGraph(Adjacency):
 
     def select(self, edges: Tensor) -> CSRGraph:
         """The graph of the edges at these ascending positions, or under this mask."""
-        pattern = Pattern(self.row[edges], self.col[edges], self.num_targets, self.num_sources)
+        size = self.num_targets, self.num_sources
+        pattern = Pattern(self.row[edges], self.col[edges], *size, check=False)
         return CSRGraph(pattern, self.weight[edges])
 
     def rows(self, nodes: Tensor) -> CSRGraph:
@@ -132,7 +111,7 @@ class CSRGraph(Adjacency):
         counts = self.indptr.diff()[nodes]
         indptr, row = pointers(counts), torch.repeat_interleave(counts)
         edges = torch.arange(len(row), device=row.device) + (self.indptr[nodes] - indptr[:-1])[row]
-        pattern = Pattern(row, self.col[edges], len(nodes), self.num_sources, indptr)
+        pattern = Pattern(row, self.col[edges], len(nodes), self.num_sources, indptr, check=False)
         return CSRGraph(pattern, self.weight[edges])
 
     def grown(self, num_targets: int, num_sources: int) -> CSRGraph:
@@ -140,14 +119,18 @@ class CSRGraph(Adjacency):
         size = num_targets, num_sources
         if size == (self.num_targets, self.num_sources):
             return self
-        return self.derived(size, lambda: CSRGraph(Pattern(self.row, self.col, *size), self.weight))
+        if num_targets < self.num_targets or num_sources < self.num_sources:
+            raise ValueError(f"{self} cannot grow to {num_targets=} and {num_sources=}")
+        return self.derived(
+            size, lambda: CSRGraph(Pattern(self.row, self.col, *size, check=False), self.weight)
+        )
 
     def flipped(self) -> CSRGraph:
         """The graph with every edge turned round."""
 
         def build() -> CSRGraph:
             row, order = self.col.sort(stable=True)
-            pattern = Pattern(row, self.row[order], self.num_sources, self.num_targets)
+            pattern = Pattern(row, self.row[order], self.num_sources, self.num_targets, check=False)
             return CSRGraph(pattern, self.weight[order])
 
         return self.derived("flipped", build)
@@ -158,9 +141,13 @@ class CSRGraph(Adjacency):
         Args:
             apart: For a graph with itself: ``min(A², 1) ⊙ (1 − min(A, 1))``, with no diagonal.
         """
-        from ._product import product
-
-        return product(self, first, apart)
+        if first.num_targets != self.num_sources or (apart and first is not self):
+            raise ValueError(f"The paths of {first} cannot go on in {self}")
+        left, right = ((graph.weight, graph.indptr, graph.col) for graph in (self, first))
+        found = product(left, right, first.num_sources, apart)
+        weight, row, col, indptr = (part.to(self.device) for part in found)
+        pattern = Pattern(row, col, self.num_targets, first.num_sources, indptr, check=False)
+        return CSRGraph(pattern, weight)
 
     def paths_after(self, first: CSRGraph) -> int:
         """How many of those paths there are."""

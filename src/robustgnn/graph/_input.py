@@ -10,7 +10,6 @@ from torch import Tensor
 from torch_geometric import EdgeIndex, Index
 from torch_geometric.typing import SparseTensor
 
-from ._adjacency import Adjacency
 from ._checks import (
     check_edge_index,
     check_ids,
@@ -18,9 +17,11 @@ from ._checks import (
     check_weight_values,
     compute_dtype,
 )
-from ._csr import CSRGraph, Pattern
+from ._csr import Adjacency, CSRGraph
+from ._pattern import Pattern
 from ._unit import UnitGraph
-from .cache import ContentCache, may_cache
+from .cache import ContentCache, may_cache, refuse_tracing
+from .counting import sort_edges
 
 GraphLike = Any
 """``edge_index``, a sparse ``adj_t`` (torch or torch-sparse), or an :class:`Adjacency`."""
@@ -59,6 +60,13 @@ def prepare(
     size = tuple(num_nodes) if isinstance(num_nodes, (tuple, list)) else (num_nodes, num_nodes)
     if not isinstance(edge_index, Adjacency):
         return _convert(edge_index, edge_weight, size, dtype, square=num_nodes is None)
+    if not torch.compiler.is_compiling():  # which follows a prepared graph's tensors
+        refuse_tracing()
+        if edge_index.was_edited():
+            raise ValueError(
+                "A tensor of this prepared graph was edited in place, but the graph is a snapshot "
+                "that others may share. Edit the copies that to_edges() gives, and prepare those"
+            )
     _check_carrier(edge_weight, size, (edge_index.num_sources, edge_index.num_targets))
     return edge_index if dtype is None else edge_index.to(compute_dtype(dtype))
 
@@ -76,6 +84,7 @@ def densified(x: Tensor) -> Tensor:
 @torch.compiler.disable
 def group_messages(index: Tensor, num_targets: int, dtype: torch.dtype) -> CSRGraph:
     """The graph in which target ``index[i]`` receives message ``i``, with weight 1."""
+    refuse_tracing()
     ids = index.as_tensor() if isinstance(index, Index) else index
 
     def build() -> CSRGraph:
@@ -113,6 +122,7 @@ def _convert(
     square: bool = False,
     signed: bool = False,
 ) -> CSRGraph:
+    refuse_tracing()
     edges = _take_apart(graph, edge_weight, size)
     weight, device, owner = edges.weight, edges.indices[-1].device, _owner(graph)
     key = (getattr(graph, "layout", None), edges.size, square)
@@ -198,14 +208,14 @@ def _sort(edges: _Edges, square: bool) -> _Order:
     if square and None in edges.size:
         num_sources = num_targets = max(num_sources, num_targets)
     if source.is_cpu and may_cache():
-        from .counting import sort_edges
-
         row, col, indptr, position, loops = sort_edges(source, target, num_targets)
-        return _Order(Pattern(row, col, num_targets, num_sources, indptr), position, loops)
+        pattern = Pattern(row, col, num_targets, num_sources, indptr, check=False)
+        return _Order(pattern, position, loops)
     key = torch.add(source, target.long(), alpha=num_sources)
     position = None
     if not (key[1:] > key[:-1]).all():
         key, position = key.unique(return_inverse=True)
     row = key // max(num_sources, 1)
     col = torch.sub(key, row, alpha=num_sources)
-    return _Order(Pattern(row, col, num_targets, num_sources), position, int((row == col).sum()))
+    pattern = Pattern(row, col, num_targets, num_sources, check=False)
+    return _Order(pattern, position, int((row == col).sum()))

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from numba.cpython.unsafe.numbers import trailing_zeros
+from torch import Tensor
 
 from .._jit import Array, array, helper, in_parallel, kernel, running_total
-from ._csr import CSRGraph, Pattern
 
 CSR = tuple[Array, Array, Array]
 
@@ -71,10 +73,16 @@ def _rows(
     return used
 
 
-def product(last: CSRGraph, first: CSRGraph, apart: bool = False) -> CSRGraph:
-    """See :meth:`CSRGraph.after`."""
-    a, b = (tuple(map(array, (g.weight, g.indptr, g.col))) for g in (last, first))
-    width, counts = first.num_sources, np.empty(last.num_targets, np.int64)
+def product(
+    left: Sequence[Tensor], right: Sequence[Tensor], width: int, apart: bool
+) -> list[Tensor]:
+    """``weight``, ``row``, ``col`` and ``indptr`` of ``left @ right``, on the CPU.
+
+    A factor is its ``weight``, ``indptr`` and ``col``. The right one has ``width`` columns.
+    :meth:`CSRGraph.after` explains ``apart``.
+    """
+    a, b = (tuple(map(array, factor)) for factor in (left, right))
+    counts = np.empty(len(a[1]) - 1, np.int64)
     room = running_total(_bounds(a[1], a[2], b[1], width))
     out = [np.empty(room[-1], kind) for kind in (a[0].dtype, np.int64, np.int64)]
 
@@ -87,6 +95,5 @@ def product(last: CSRGraph, first: CSRGraph, apart: bool = False) -> CSRGraph:
         for part in out:
             part[size : size + filled.stop - filled.start] = part[filled]
         size += filled.stop - filled.start
-    weight, row, col = (torch.from_numpy(part[:size]).to(last.device) for part in out)
-    indptr = torch.from_numpy(running_total(counts)).to(last.device)
-    return CSRGraph(Pattern(row, col, last.num_targets, width, indptr), weight)
+    parts = *(part[:size] for part in out), running_total(counts)
+    return list(map(torch.from_numpy, parts))

@@ -10,8 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._csr import CSRGraph, pointers
+from ._csr import CSRGraph
 from ._input import GraphLike, prepare
+from ._pattern import pointers
 
 EdgeType = tuple[str, str, str]
 

@@ -3,7 +3,8 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from ._csr import CSRGraph, Pattern
+from ._csr import CSRGraph
+from ._pattern import Pattern
 from .cache import may_cache
 
 

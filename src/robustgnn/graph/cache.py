@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 T = TypeVar("T")
 
@@ -19,9 +20,22 @@ def under_transform() -> bool:
     )
 
 
+def _is_traced() -> bool:
+    return torch.jit.is_tracing() or get_proxy_mode() is not None
+
+
+def refuse_tracing() -> None:
+    """A tracer cannot follow how edges are sorted and remembered, and would record the result."""
+    if _is_traced():
+        raise RuntimeError(
+            "robustgnn's layers do not support tracing (torch.jit.trace, make_fx, or torch.export "
+            "of raw edges): the trace would keep this graph for every input. Use torch.compile"
+        )
+
+
 def may_cache() -> bool:
     """Whether the tensors made now are plain ones, which can outlive this call."""
-    return not torch.compiler.is_compiling() and not under_transform()
+    return not (torch.compiler.is_compiling() or under_transform() or _is_traced())
 
 
 def build_lasting(build: Callable[[], T]) -> T:
@@ -31,10 +45,21 @@ def build_lasting(build: Callable[[], T]) -> T:
 
 
 class Memo:
-    """An immutable object that remembers what was derived from it."""
+    """An immutable object that remembers what was derived from it.
 
-    def __init__(self) -> None:
+    Callers can reach its ``tensors``, so it notices an edit of those, and every cache then lets go
+    of it. A bare tensor has no such guard: copy a remembered one before handing it out.
+    """
+
+    def __init__(self, *tensors: Tensor) -> None:
         self._memo: dict[Hashable, Any] = {}
+        # An optimiser may step a tensor that takes a gradient; nothing derived from it is kept.
+        self._watched = [t for t in tensors if not t.requires_grad] if may_cache() else []
+        self._versions = _versions(self._watched)
+
+    def was_edited(self) -> bool:
+        """Whether PyTorch has changed one of its tensors in place."""
+        return _versions(self._watched) != self._versions
 
     def is_constant(self) -> bool:
         """False if results derived from this object carry an autograd history."""
@@ -44,12 +69,24 @@ class Memo:
         """Returns ``build()``, computed once for each ``key``."""
         if not (may_cache() and self.is_constant()):
             return build()
-        if key not in self._memo:
+        if key not in self._memo or _is_spoilt(self._memo[key]):
             self._memo[key] = build_lasting(build)
         return self._memo[key]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_memo": {}}
+        return {**self.__dict__, "_memo": {}, "_watched": [], "_versions": []}
+
+
+def _versions(tensors: Sequence[Tensor]) -> list[int]:
+    """How often each was edited in place. Those of inference mode keep no count."""
+    return [0 if tensor.is_inference() else tensor._version for tensor in tensors]
+
+
+def _is_spoilt(value: object) -> bool:
+    """Whether a remembered result was changed by someone whom it was handed to."""
+    if isinstance(value, Memo):
+        return value.was_edited() or not value.is_constant()
+    return isinstance(value, tuple) and any(map(_is_spoilt, value))
 
 
 class _Entry(NamedTuple):
@@ -76,7 +113,8 @@ class ContentCache:
             return build()
         key = (key, *((t.shape, t.dtype, t.device) for t in contents))
         for (_, other), entry in reversed(self._entries.copy().items()):
-            if other == key and all(map(torch.equal, entry.contents, contents)):
+            usable = other == key and not _is_spoilt(entry.value)
+            if usable and all(map(torch.equal, entry.contents, contents)):
                 copies, value = entry.contents, entry.value
                 break
         else:
@@ -89,7 +127,7 @@ class ContentCache:
         return value
 
 
-_by_identity: dict[Hashable, tuple[list[weakref.ref[Tensor]], Any]] = {}
+_by_identity: dict[Hashable, tuple[list[weakref.ref[Tensor]], list[int], Any]] = {}
 
 
 def seal(*tensors: Tensor) -> None:
@@ -108,7 +146,8 @@ def by_identity(tensors: Sequence[Tensor], key: Hashable, build: Callable[[], T]
     if not all(hasattr(tensor, "_robustgnn_sealed") for tensor in tensors):
         return build()
     slot, entries = (key, *map(id, tensors)), _by_identity
-    if slot not in entries:
+    versions, entry = _versions(tensors), entries.get(slot)
+    if entry is None or entry[1] != versions or _is_spoilt(entry[2]):
         watchers = [weakref.ref(t, lambda _: entries.pop(slot, None)) for t in tensors]
-        entries[slot] = watchers, build()
-    return entries[slot][1]
+        entry = entries[slot] = watchers, versions, build()
+    return entry[2]

@@ -100,7 +100,8 @@ class MAGNN(SemanticNetwork):
             col = (ids.view(rows, 1, walks) * heads + shift.unsqueeze(1)).flatten()
             size = rows * heads, len(h[name]) * heads
             graph = CSRGraph(
-                Pattern(row[:-1].repeat_interleave(walks), col, *size, row * walks), weight
+                Pattern(row[:-1].repeat_interleave(walks), col, *size, row * walks, check=False),
+                weight,
             )
             out = out + ops.weighted_sum(h[name].reshape(size[1], -1), graph)
         return out.view(rows, -1)

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -10,8 +10,6 @@ from torch_geometric.nn import Aggregation
 from .. import ops
 from ..graph import Adjacency, CSRGraph, check_option, group_messages
 from . import _pyg_fuse
-
-_pyg_fuse.install()
 
 
 class RobustAggregation(Aggregation):
@@ -26,6 +24,11 @@ class RobustAggregation(Aggregation):
         ops.check_robust_options(temperature, k)
         check_option("reduce", reduce, ("mean", "sum", None))
         self.temperature, self.k, self.reduction = temperature, k, reduce
+        _pyg_fuse.install()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        _pyg_fuse.install()  # in time, since a layer is unpickled after its parts
 
     def over_graph(self, x: Tensor, graph: Adjacency, normalize: bool = True) -> Tensor:
         """Aggregates ``x`` with the graph's weights, by default normalised for each target."""

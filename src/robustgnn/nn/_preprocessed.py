@@ -8,6 +8,7 @@ from torch_geometric.nn import MessagePassing
 
 from ..graph import GraphLike, check_count
 from ..ops import LowRankOperator
+from ..transforms import Step
 from ._calling import accepts, weight_argument
 from ._layer import GraphLayer
 from ._step import GraphStep
@@ -18,14 +19,15 @@ class Preprocessed(Module):
     the whole defence. The step runs once for each graph; any change to the edges is noticed.
 
     Args:
-        step: :class:`GDC`, :class:`LowRankAdj`, :class:`JaccardPrune` or :class:`TwoHop`.
+        step: :class:`GDC`, :class:`LowRankAdj`, :class:`JaccardPrune`, :class:`TwoHop`, or your
+            own :class:`robustgnn.transforms.Step`.
         model: Called as ``model(x, edge_index, edge_weight=...)`` with the new edges. A low-rank
             matrix is passed whole, as ``edge_index``, if every conv is ours and takes a mean, a
             sum, or a robust aggregator with its own ``k``.
         k: For other models, how many entries of each row of a low-rank matrix become edges.
     """
 
-    def __init__(self, step: Any, model: Module, *, k: int = 64) -> None:
+    def __init__(self, step: Step, model: Module, *, k: int = 64) -> None:
         super().__init__()
         check_count("k", k)
         self.graph, self.model, self.k = GraphStep(step), model, k
@@ -49,8 +51,11 @@ class Preprocessed(Module):
             if _takes_operators(self.model):
                 return self.model(x, graph, **kwargs)
             graph = graph.to_csr(self.k)
-        edges, weight = graph.derived("edges", graph.to_edges)
-        return self.model(x, edges, **weight_argument(self.model, weight), **kwargs)
+        edges, weight = graph.to_edges()  # copies, which the model may edit
+        out = self.model(x, edges, **weight_argument(self.model, weight), **kwargs)
+        # What our layers made of these edges lives as long as they do, and serves the next call.
+        graph.derived("last edges", list)[:] = [edges]
+        return out
 
 
 def _takes_operators(module: Module) -> bool:

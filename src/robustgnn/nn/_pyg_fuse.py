@@ -8,13 +8,15 @@ it is safe always to generate that branch.
 
 from __future__ import annotations
 
-from functools import wraps
+from functools import cache, wraps
 from typing import Any
 
 from torch_geometric.nn import MessagePassing
 
 
+@cache
 def install() -> None:
+    """Patches PyG, once. A process that makes none of our aggregators never calls this."""
     generate = MessagePassing._set_jittable_templates
 
     @wraps(generate)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from .. import ops
 from ..graph import Adjacency, GraphLike, graph_pointers, prepare
+from ..transforms import Step
 from ._layer import GraphLayer
 
 
@@ -14,22 +15,23 @@ class GraphStep(GraphLayer):
     """Prepares a graph and runs a step on it, once for each graph; any edit is noticed.
 
     Args:
-        step: One from :mod:`robustgnn.transforms`, or None to prepare the graph only.
+        step: A :class:`robustgnn.transforms.Step`, or None to prepare the graph only.
     """
 
-    def __init__(self, step: Any) -> None:
+    def __init__(self, step: Step | None) -> None:
         super().__init__()
-        if step is not None and not hasattr(step, "transform"):
+        if step is not None and not isinstance(step, Step):
             raise TypeError(
                 "Expected a graph step from robustgnn.nn, such as GDC or LowRankAdj, got "
-                f"{type(step).__module__}.{type(step).__name__}"
+                f"{type(step).__module__}.{type(step).__name__}. To write your own, subclass "
+                "robustgnn.transforms.Step"
             )
         self.step = step
         self._last_input: list[Any] = []
 
     @property
     def reads_features(self) -> bool:
-        return getattr(self.step, "reads_features", False)
+        return self.step is not None and self.step.reads_features
 
     def forward(
         self,
@@ -45,21 +47,25 @@ class GraphStep(GraphLayer):
                 f"{self.step} is not differentiable in the edges, so an edge mask cannot pass "
                 "through it. Explain within robustgnn.ops.relaxed(), for an approximate gradient"
             )
-        if hasattr(self.step, "check_size"):  # first, since preparing a large graph takes seconds
+        if self.step is not None:  # first, since preparing a large graph takes seconds
             self.step.check_size(num_nodes, batch)
         graph = prepare(edge_index, self.masked(edge_index, edge_weight), num_nodes, dtype=dtype)
-        if self.reads_features:
-            return self.step.transform(graph.to_csr(), x)
-        return graph if self.step is None else self._run(edge_index, graph, batch)
+        if self.step is None:
+            return graph
+        if self.reads_features or self.step.cache_key() is None:
+            return self.step.run(graph.to_csr(), batch, x)
+        return self._remembered(self.step, edge_index, graph, batch)
 
     @torch.compiler.disable
-    def _run(self, edge_index: GraphLike, graph: Adjacency, batch: Tensor | None) -> Adjacency:
+    def _remembered(
+        self, step: Step, edge_index: GraphLike, graph: Adjacency, batch: Tensor | None
+    ) -> Adjacency:
         # The cache lives as long as the input does, and the next call may bring an equal copy.
         self._last_input[:] = [edge_index]
         raw = graph.to_csr()
         parts = () if batch is None else graph_pointers(batch, graph.num_targets).tolist()
-        key = type(self.step), repr(self.step), *parts
-        return raw.derived(key, lambda: self.step.transform(raw, batch))
+        key = type(step), step.cache_key(), *parts
+        return raw.derived(key, lambda: step.run(raw, batch, None))
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_last_input": []}

@@ -86,8 +86,8 @@ def _probe_triton(kind: str, index: int | None) -> str | None:
             return None
         if kind != "cuda":
             return "needs CUDA tensors, or TRITON_INTERPRET=1"
-        if torch.cuda.get_device_capability(index) < (7, 0):
-            return "needs a GPU of compute capability 7.0 or later"
+        if torch.cuda.get_device_capability(index) < (8, 0):
+            return "needs a GPU of compute capability 8.0 or later"
         triton.runtime.driver.active.get_current_target()  # builds a stub with the C compiler
     except Exception as error:
         obstacle = f"cannot start: {error}"

@@ -61,7 +61,7 @@ def diffuse(
     )
     targets, sources, weights = (part.to(device) for part in (targets, sources, weights))
     if not relaxing(graph):
-        return CSRGraph(Pattern(targets, sources, count, count), weights)
+        return CSRGraph(Pattern(targets, sources, count, count, check=False), weights)
     # Each edge of the input is listed in the result, so that it is heard even if it is not kept.
     edges = torch.stack([torch.cat([sources, looped.col]), torch.cat([targets, looped.row])])
     kept = prepare(edges, torch.cat([weights, weights.new_zeros(len(looped.col))]), count)

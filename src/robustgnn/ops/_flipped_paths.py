@@ -99,7 +99,8 @@ class FlippedMetapaths(Metapaths):
         flat = listed.flatten().nonzero().flatten()
         indptr = pointers(listed.sum(1))
         row = torch.repeat_interleave(indptr.diff())
-        pattern = Pattern(row, flat - row * matrix.size(1), *matrix.shape, indptr)  # type: ignore[call-arg]
+        height, width = matrix.shape
+        pattern = Pattern(row, flat - row * width, height, width, indptr, check=False)
         return CSRGraph(pattern, matrix.flatten().index_select(0, flat))
 
     def neighbours(self, path: Path) -> CSRGraph:

@@ -14,6 +14,7 @@ from ..graph import (
     check_count,
     compute_dtype,
     densified,
+    pointers,
     prepare,
 )
 from ..graph.cache import may_cache
@@ -30,6 +31,7 @@ MAX_EXPLICIT_ENTRIES = 2**24
 HELD_NODES = range(512, 5001)
 """For these sizes the clamped matrix is kept (up to 100 MB), not remade for each product."""
 
+_FIELDS = "left", "right", "loops", "spans", "shapes", "nonnegative", "has_diagonal"
 _low_rank_sum = FusedOp(
     "low_rank_sum",
     "Tensor x, Tensor left, Tensor right, Tensor spans, bool diagonal",
@@ -54,8 +56,11 @@ class LowRankOperator(Adjacency):
         shapes: list[tuple[int, int]],
         nonnegative: bool,
         has_diagonal: bool,
+        check: bool = True,
     ) -> None:
-        super().__init__()
+        if check:
+            _check_parts(left, right, loops, spans)
+        super().__init__(left, right, loops, spans)
         self.left, self.right, self.loops = left, right, loops
         self.spans = spans  # each node's graph as [first, end)
         self.shapes = shapes  # each size of graph, ascending, and how many have it
@@ -64,8 +69,11 @@ class LowRankOperator(Adjacency):
         self.num_targets = self.num_sources = len(left)
 
     def _with(self, **changes: Any) -> LowRankOperator:
-        fields = "left", "right", "loops", "spans", "shapes", "nonnegative", "has_diagonal"
-        return LowRankOperator(**{**{name: getattr(self, name) for name in fields}, **changes})
+        fields = {name: getattr(self, name) for name in _FIELDS}
+        return LowRankOperator(**{**fields, **changes}, check=False)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        LowRankOperator.__init__(self, *(state[name] for name in _FIELDS))
 
     @property
     def device(self) -> torch.device:
@@ -149,7 +157,7 @@ class LowRankOperator(Adjacency):
             floored = torch.maximum(total, square.relu().sqrt().to(total))
             return floored.masked_fill(noise.to(self.device), 0)
 
-        return self.derived("degree", build)
+        return self.derived("degree", build).clone()
 
     def out_degree(self) -> Tensor:
         return self._with(left=self.right, right=self.left).degree()
@@ -202,7 +210,7 @@ class LowRankOperator(Adjacency):
             kept = kept[values[kept] > 0]
             found.append((start + kept // width, columns.start + kept % width, values[kept]))
         row, col, weight = map(torch.cat, zip(*found, strict=True))
-        return CSRGraph(Pattern(row, col, self.num_targets, self.num_sources), weight)
+        return CSRGraph(Pattern(row, col, self.num_targets, self.num_sources, check=False), weight)
 
     def _relaxed_largest(self, k: int | None) -> CSRGraph:
         """With as many random entries of weight 0 again, to give absent edges a gradient."""
@@ -226,3 +234,17 @@ class LowRankOperator(Adjacency):
 
     def __repr__(self) -> str:
         return f"LowRankOperator(num_nodes={self.num_targets}, nonnegative={self.nonnegative})"
+
+
+def _check_parts(left: Tensor, right: Tensor, loops: Tensor, spans: Tensor) -> None:
+    """The kernels check no bounds."""
+    count, shapes = len(left), [list(t.shape) for t in (left, right, loops, spans)]
+    if left.dim() != 2 or shapes[1:] != [shapes[0], [count], [count, 2]]:
+        raise ValueError(
+            f"Expected two [nodes, rank] factors, [nodes] loops and [nodes, 2] spans, got {shapes}"
+        )
+    spans = spans.cpu()
+    sizes = spans[:, 0].unique_consecutive(return_counts=True)[1]
+    expected = pointers(sizes).unfold(0, 2, 1).repeat_interleave(sizes, 0) if count else spans
+    if spans.dtype != torch.int64 or not torch.equal(spans, expected):
+        raise ValueError("Expected 'spans' to give the first node and the end of each node's graph")

@@ -31,4 +31,4 @@ def nearest(x: Tensor, k: int) -> CSRGraph:
             (rows.repeat_interleave(col.size(1)), col.flatten(), cosine.gather(1, col).flatten())
         )
     row, col, weight = map(torch.cat, zip(*found, strict=True))
-    return CSRGraph(Pattern(row, col, count, count), weight).select(weight > 0)
+    return CSRGraph(Pattern(row, col, count, count, check=False), weight).select(weight > 0)

@@ -115,9 +115,8 @@ class Metapaths:
                 found.append(totals(part.weight * values, part.row, len(own)))
             return torch.cat(found)
 
-        return by_identity(
-            [t for graph in graphs for t in (graph.weight, graph.col)], "products", build
-        )
+        parts = [tensor for graph in graphs for tensor in (graph.weight, graph.col)]
+        return by_identity(parts, "products", build).clone()
 
     def walks(self, path: Path, draws: Tensor) -> tuple[Tensor, Tensor]:
         """Walks back from each receiver, along any edge alike.
@@ -133,7 +132,7 @@ class Metapaths:
         at, visited = at.unsqueeze(1).expand(-1, len(draws)), []
         chance = torch.ones_like(at, dtype=last.weight.dtype)
         for key, draw in zip(reversed(path), draws.t(), strict=True):
-            at, degree = self._step(key, at, draw.double())
+            at, degree = self._step(key, at, draw if draw.is_mps else draw.double())
             chance = chance * (degree > 0) / degree.clamp(min=1)
             visited.append(at := at * (chance > 0))
         return torch.stack(visited, 2), chance

@@ -51,7 +51,7 @@ def edge_similarity(
     if not sparse:
         return build()
     key = graph.pattern, sparse_rows(x), kind
-    return _cache.get(graph.pattern, [] if targets is None else [targets], key, build)
+    return _cache.get(graph.pattern, [] if targets is None else [targets], key, build).clone()
 
 
 def sparse_products(x: CSRGraph, nodes: Tensor) -> Tensor:

@@ -58,9 +58,8 @@ def _solve(matrix: Any, labels: Array, rank: int) -> Iterator[tuple[Array, Array
     has_edges = np.bincount(labels, np.diff(matrix.indptr))[labels] > 0
     order = np.lexsort((labels, sizes))
     order = order[has_edges[order]]
-    for size, first, total in zip(
-        *np.unique(sizes[order], return_index=True, return_counts=True), strict=True
-    ):
+    groups = np.unique(sizes[order], return_index=True, return_counts=True)
+    for size, first, total in np.transpose(groups).tolist():
         components = order[first : first + total].reshape(-1, size)
         dense = size <= max(256, 4 * rank)
         step = max(_DENSE_ENTRIES // size**2, 1) if dense else 1

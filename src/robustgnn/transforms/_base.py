@@ -1,6 +1,7 @@
 from __future__ import annotations
 
-from typing import ClassVar
+from collections.abc import Hashable
+from typing import Any, ClassVar
 
 from torch import Tensor
 from torch_geometric.data import Batch, Data
@@ -9,19 +10,51 @@ from torch_geometric.transforms import BaseTransform
 from ..graph import CSRGraph, prepare, stored_edges, without_edges
 
 
-class GraphTransform(BaseTransform):
-    """A step from a graph to a weighted graph, for :class:`robustgnn.nn.Preprocessed` or alone.
+class Step:
+    """A step from a graph to a graph, for :class:`robustgnn.nn.Preprocessed`.
 
-    Called on a ``Data`` or ``Batch``, it reads ``edge_index`` and ``edge_weight`` (or ``adj_t``)
-    and returns a copy with new ``edge_index`` and ``edge_weight``, and no other per-edge attribute.
+    To write one, subclass this or :class:`GraphTransform`, and define :meth:`transform`. It runs
+    on every call, on a copy of the graph, unless the class also defines :meth:`cache_key`.
     """
 
     reads_features: ClassVar[bool] = False
     """If so, :meth:`transform` gets the features in place of ``batch``."""
 
-    def transform(self, graph: CSRGraph, extra: Tensor, /) -> CSRGraph:
-        """The same step on a prepared graph."""
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "cache_key" not in vars(cls):  # a parent's key misses what a subclass adds
+            cls.cache_key = Step.cache_key  # type: ignore[method-assign]
+
+    def transform(self, graph: CSRGraph, extra: Any, /) -> Any:
+        """The new prepared graph. ``extra`` is ``batch``, which may be None, or the features."""
         raise NotImplementedError
+
+    def cache_key(self) -> Hashable | None:
+        """Every setting that the result depends on, or None if it must not be remembered.
+
+        Steps of one class with equal keys share one result for each graph. A class with a key
+        promises that :meth:`transform` does not edit its input. A subclass inherits no key.
+        """
+        return None
+
+    def check_size(self, num_nodes: int, batch: Tensor | None = None) -> None:
+        """Refuses a graph that is too large for the step, before any work is done on it."""
+
+    def run(self, graph: CSRGraph, batch: Tensor | None, x: Tensor | None) -> Any:
+        """Calls :meth:`transform`, and keeps ``graph``, which others share, safe from it."""
+        extra = x if self.reads_features else batch
+        if self.cache_key() is not None:
+            return self.transform(graph, extra)
+        result = self.transform(graph.clone(), extra)
+        return result.clone() if isinstance(result, CSRGraph) and result.was_edited() else result
+
+
+class GraphTransform(Step, BaseTransform):
+    """A :class:`Step` that gives explicit edges, and so is a PyG transform too.
+
+    Called on a ``Data`` or ``Batch``, it reads ``edge_index`` and ``edge_weight`` (or ``adj_t``)
+    and returns a copy with new ``edge_index`` and ``edge_weight``, and no other per-edge attribute.
+    """
 
     def forward(self, data: Data) -> Data:
         if not isinstance(data, Data):
@@ -29,7 +62,7 @@ class GraphTransform(BaseTransform):
         count, x = data.num_nodes, data.x
         dtype = x.dtype if isinstance(x, Tensor) and x.is_floating_point() else None
         graph = prepare(stored_edges(data), data.edge_weight, count, dtype=dtype)
-        result = self.transform(graph, x if self.reads_features else data.batch).without_zeros()
+        result = self.run(graph, data.batch, x).without_zeros()
         data = without_edges(data)
         data.edge_index, data.edge_weight = result.to_edges()
         if isinstance(data, Batch) and hasattr(data, "_slice_dict"):

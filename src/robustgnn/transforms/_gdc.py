@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable
 
 from torch import Tensor
 
@@ -47,6 +48,9 @@ class GDC(GraphTransform):
             check_count("k", k)
         self.k = 64 if k is None and threshold is None else k
         self.alpha, self.threshold, self.t, self.eps = alpha, threshold, t, eps
+
+    def cache_key(self) -> Hashable:
+        return self.alpha, self.k, self.threshold, self.t, self.eps
 
     def transform(self, graph: CSRGraph, batch: Tensor | None = None) -> CSRGraph:
         """The same step on a prepared graph. No walk leaves its graph, so ``batch`` is unused."""

@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+from collections.abc import Hashable
+
 import torch
 from torch import Tensor
 
@@ -25,6 +27,9 @@ class JaccardPrune(GraphTransform):
         if not 0 <= threshold <= 1:
             raise ValueError(f"Expected 'threshold' in [0, 1], got {threshold}")
         self.threshold = threshold
+
+    def cache_key(self) -> Hashable:
+        return self.threshold
 
     def transform(self, graph: CSRGraph, x: Tensor) -> CSRGraph:
         """The same step on a prepared graph. A dropped edge gets weight 0."""

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import KW_ONLY, dataclass
 
 import torch
@@ -15,12 +16,13 @@ from ..graph import (
     graph_pointers,
     prepare,
 )
+from ._base import Step
 
 MAX_CLAMPED = 100_000
 
 
 @dataclass(frozen=True)
-class LowRankAdj:
+class LowRankAdj(Step):
     """A low-rank adjacency matrix, from "All You Need Is Low (Rank)" (Entezari et al., 2020).
 
     An adaptive attack breaks it: see the manual's reproduction page.
@@ -68,6 +70,9 @@ class LowRankAdj:
             num_nodes = int(edge_index.max()) + 1 if edge_index.numel() else None
         self.check_size(num_nodes or 0, batch)
         return self.transform(prepare(edge_index, edge_weight, num_nodes).to_csr(), batch)
+
+    def cache_key(self) -> Hashable:
+        return self.rank, self.normalize, self.self_loops, self.nonnegative
 
     def check_size(self, num_nodes: int, batch: Tensor | None = None) -> None:
         if self.nonnegative and num_nodes > MAX_CLAMPED:

@@ -237,5 +237,6 @@ def forward(
     del found
     rows = csr_array((weights, sources, running_total(counts)), matrix.shape)
     rows = rows[np.argsort(order[np.argsort(~exact[order], kind="stable")])]
-    targets, sources = np.repeat(np.arange(count), np.diff(rows.indptr)), rows.indices
-    return torch.from_numpy(targets), torch.from_numpy(sources).long(), torch.from_numpy(rows.data)
+    targets = np.repeat(np.arange(count, dtype=np.int64), np.diff(rows.indptr))
+    sources = rows.indices.astype(np.int64, copy=False)
+    return torch.from_numpy(targets), torch.from_numpy(sources), torch.from_numpy(rows.data)

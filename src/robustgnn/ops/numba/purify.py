@@ -139,7 +139,7 @@ class _Prior:
         factors = multiplied_out(factors, _PRODUCT_GROWTH * sum(len(f.col) for f in factors))
         self.reach = array(row_bounds(factors))
         pairs = running_total(self.reach)
-        marks = np.arange(0, pairs[-1], max(_PIECE, factors[-1].num_sources))
+        marks = np.arange(0, pairs[-1], max(_PIECE, factors[-1].num_sources), np.int64)
         self.cuts = np.unique([0, *np.searchsorted(pairs, marks), len(self.reach)])
         self.pairs, self.calls = pairs[self.cuts], 0
         self.stored: dict[int, tuple[Array, Array, Array]] = {}
@@ -148,7 +148,7 @@ class _Prior:
             running_total(np.concatenate([array(f.indptr.diff()) for f in factors])),
             np.concatenate([array(f.col) for f in factors]).astype(np.uint32),
             running_total(np.array([f.num_targets for f in factors])),
-            np.array([f.num_sources for f in factors]),
+            np.array([f.num_sources for f in factors], np.int64),
         )
 
     def piece(self, index: int, keep: bool) -> tuple[Array, Array, Array]:
@@ -184,16 +184,15 @@ def forward(
         factors = []  # of copies, since a graph seals its tensors
         for weight, indptr, col, size in zip(weights, indptrs, cols, sizes, strict=True):
             row = torch.repeat_interleave(indptr.diff())
-            factors.append(
-                CSRGraph(Pattern(row, col.clone(), *size, indptr.clone()), weight.clone())
-            )
+            pattern = Pattern(row, col.clone(), *size, indptr.clone(), check=False)
+            factors.append(CSRGraph(pattern, weight.clone()))
         return _Prior(factors)
 
     prior = by_identity([*weights, *cols], len(source), plan)
     prior.calls += 1  # an attacked graph is seen once, and does not repay sorting
     keep = prior.calls > 1 and prior.pairs[-1] <= _MAX_STORED
     slots = running_total(np.minimum(prior.reach, top_t))
-    out = np.full(slots[-1], -1)
+    out = np.full(slots[-1], -1, np.int64)
     lengths, own = array(source.norm(dim=1)), array(target.norm(dim=1)) * 1.001  # for rounding
     longest = float(lengths.max(initial=0)) if keep else np.inf
     args = padded(source), padded(target), lengths, own, longest, slots, out
@@ -205,5 +204,5 @@ def forward(
     in_parallel(task, prior.pairs, source.size(1) + 32)
     indptr = running_total(out >= 0)[slots]
     # In ascending order, so that neither sums nor dropout depend on the order of the search.
-    offsets = np.repeat(np.arange(len(target)) * len(source), np.diff(indptr))
+    offsets = np.repeat(np.arange(len(target), dtype=np.int64) * len(source), np.diff(indptr))
     return torch.from_numpy(indptr), torch.from_numpy(np.sort(out[out >= 0] + offsets) - offsets)

@@ -198,7 +198,7 @@ def forward(
         rest = np.empty(0, dtype), out, share, rough
         in_parallel(lambda a, b: _forward(rows[a:b], *args, *rest), _work(ptr, rows), width + 16)
 
-    run(np.arange(count), w.dtype)
+    run(np.arange(count, dtype=np.int64), w.dtype)
     wide = rough & (w.dtype == np.float32)
     if wide.any():
         run(np.flatnonzero(wide), np.float64)

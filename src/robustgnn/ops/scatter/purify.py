@@ -33,7 +33,8 @@ def _pieces(
             mass = totals(mass[steps.row] * weight[edges], index, len(pairs))
             pairs, mass = pairs[mass > 0], mass[mass > 0]
             row, node = pairs // size, pairs % size
-        yield slice(start, stop), CSRGraph(Pattern(row, node, stop - start, num_sources), mass)
+        pattern = Pattern(row, node, stop - start, num_sources, check=False)
+        yield slice(start, stop), CSRGraph(pattern, mass)
 
 
 def _prior(

@@ -1,9 +1,9 @@
-"""What every prepared graph can do, and normalisation in those terms."""
+"""Self-loops and normalisation, in terms of a few operations on a matrix."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -11,20 +11,21 @@ from torch import Tensor
 from ._checks import check_option
 from .cache import Memo
 
-if TYPE_CHECKING:
-    from ._csr import CSRGraph
-
-A = TypeVar("A", bound="Adjacency")
+A = TypeVar("A", bound="Normalizable")
 
 
 def inverse(total: Tensor, power: float = 1.0) -> Tensor:
     """``total ** -power``, with value and gradient 0 where the total is 0."""
     present = total >= torch.finfo(total.dtype).tiny
-    return torch.where(present, total, 1).pow(-power) * present
+    total = torch.where(present, total, 1)
+    if not total.requires_grad:
+        return total.pow(-power) * present
+    size = total.detach()  # divided out, since 1 / total² overflows long before the gradient does
+    return (total / size).pow(-power) * (size.pow(-power) * present)
 
 
-class Adjacency(Memo, ABC):
-    """An immutable, validated matrix of edge weights whose rows are the targets."""
+class Normalizable(Memo, ABC):
+    """A matrix of edge weights, whose rows are the targets, in any storage."""
 
     num_targets: int
     num_sources: int
@@ -60,10 +61,6 @@ class Adjacency(Memo, ABC):
     @abstractmethod
     def scaled(self: A, target: Tensor, source: Tensor | None = None) -> A:
         """``diag(target) · A · diag(source)``, for non-negative factors."""
-
-    @abstractmethod
-    def to_csr(self) -> CSRGraph:
-        """The graph as explicit edges."""
 
     def with_self_loops(self: A) -> A:
         """The graph with a self-loop of weight 1 on every node that has none."""

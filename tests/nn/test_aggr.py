@@ -86,3 +86,14 @@ def test_a_later_stock_layer_still_takes_adj_t(pickled, tmp_path):
     """)
         == "True"
     )
+
+
+def test_pyg_is_left_alone_until_an_aggregator_is_made():
+    printed = run_python("""
+        from torch_geometric.nn import MessagePassing
+        before = dict(vars(MessagePassing))
+        from robustgnn import nn
+        nn.EgoNeighborSeparateConv(2, 2)
+        print(dict(vars(MessagePassing)) == before)
+    """)
+    assert printed == "True"

@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from torch_geometric.loader import DataLoader
 
 from robustgnn import _jit, datasets, ops
 from robustgnn.nn import GDC
+from robustgnn.ops import _backend
 from tests.helpers import random_graph, run_python
 
 
@@ -100,3 +102,38 @@ def test_no_writable_cache_and_a_broken_torch_sparse(tmp_path):
         PYTHONPATH=str(tmp_path),
     )
     assert printed == "[[0.0], [2.0]] numba"
+
+
+def test_work_is_split_evenly_where_numpy_counts_in_32_bits(small_chunks, monkeypatch):
+    """As NumPy 1 does on Windows."""
+    arange = np.arange
+    monkeypatch.setattr(np, "arange", lambda *args, dtype=np.int32: arange(*args, dtype=dtype))
+    for each in (10**7, 10**9):
+        work = _jit.running_total(np.full(120, each, np.int32))
+        ranges = _jit.in_parallel(lambda start, stop: (start, stop), work)
+        assert ranges == [(start, start + 10) for start in range(0, 120, 10)]
+
+
+@pytest.mark.parametrize(("capability", "expected"), [((7, 5), "scatter"), ((8, 0), "triton")])
+def test_triton_needs_compute_capability_8(capability, expected, monkeypatch):
+    triton = Mock()
+    triton.knobs.runtime.interpret = False
+    monkeypatch.setattr(_backend, "import_module", lambda name: triton)
+    monkeypatch.setattr(_backend, "_probe_triton", _backend._probe_triton.__wrapped__)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda index: capability)
+    assert _backend.choose("soft_medoid", torch.device("cuda", 0), None) == expected
+
+
+def test_a_processor_whose_features_llvm_cannot_read():
+    printed = run_python("""
+        import llvmlite.binding
+
+        def refuse():
+            raise RuntimeError("failed to get host cpu features.")
+
+        llvmlite.binding.get_host_cpu_features = refuse
+        from robustgnn.ops.numba import _vectors
+
+        print(_vectors.LONG)
+    """)
+    assert printed == "8"

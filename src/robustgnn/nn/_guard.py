@@ -37,7 +37,8 @@ class GuardAttention(GraphLayer):
     ) -> CSRGraph:
         """A prepared graph with self-loops, whose rows sum to 1. ``to_edges()`` lists it."""
         graph = self.read(x, edge_index, edge_weight)[2].to_csr().without_self_loops()
-        cosine = ops.edge_similarity(x, graph)
+        ops.refuse_node_ids(x, "GuardAttention")
+        cosine = ops.edge_similarity(x, graph).nan_to_num_(0)  # an edge with NaN is dropped
         kept = graph.weight * (cosine >= self.threshold)
         count, alike = totals(kept, graph.row, len(x)), CSRGraph(graph.pattern, kept * cosine)
         # n / Σs is 1 over the mean cosine, for which any value will do while no edge remains.

@@ -19,7 +19,7 @@ from ._metapath import attention_edges, purified_attention
 from ._nearest import nearest
 from ._paths import Metapaths
 from ._relaxed import is_relaxed, relaxed
-from ._similarity import edge_similarity
+from ._similarity import edge_similarity, refuse_node_ids
 from ._top_k import top_k, top_positions
 from ._truncate import low_rank
 from ._two_hop import two_hop
@@ -45,6 +45,7 @@ __all__ = [
     "nearest",
     "purified_attention",
     "rarity",
+    "refuse_node_ids",
     "relaxed",
     "requested_backend",
     "soft_median",

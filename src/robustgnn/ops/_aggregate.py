@@ -13,7 +13,6 @@ from ..graph import (
     GraphLike,
     check_count,
     densified,
-    inverse,
     prepare,
     sparse_rows,
 )
@@ -195,7 +194,9 @@ def _robust(
         total = None if total is None else total.detach() + tangent(kept.degree())
     out = op(x, kept.weight, kept.indptr, kept.col, float(temperature), backend=backend)
     if total is not None:
-        out = out * (total * inverse(kept.degree())).to(out.dtype).unsqueeze(1)
+        # One quotient: with tiny weights, an inverse's gradient would leave float32's range.
+        part = kept.degree()
+        out = out * (total / torch.where(part > 0, part, 1)).to(out.dtype).unsqueeze(1)
     return out if ignored is None else out + ignored
 
 

@@ -23,6 +23,7 @@ from ._dense import dense_linear
 from ._fused import FusedOp
 from ._relaxed import tangent
 from ._top_k import top_positions
+from .scatter._absent import finite
 from .scatter._segments import ranges
 from .scatter.low_rank_sum import entries, tile_work
 
@@ -94,6 +95,13 @@ class LowRankOperator(Adjacency):
 
     def multiply(self, x: Tensor, backend: str | None = None) -> Tensor:
         """``A @ x``, for dense ``x`` of the operator's precision or lower."""
+        if not may_cache() or x.detach().sum().isfinite():
+            return self._multiply(x, backend)
+        # A dense product would carry NaN across entries of 0, even between graphs of a batch.
+        reached = self._multiply((~x.isfinite()).to(x.dtype), backend) != 0
+        return self._multiply(finite(x), backend).masked_fill(reached, torch.nan)
+
+    def _multiply(self, x: Tensor, backend: str | None) -> Tensor:
         own = self.loops
         if self._is_worth_holding(x, backend):
             with torch.autocast(x.device.type, enabled=False):

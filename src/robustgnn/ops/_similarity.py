@@ -54,6 +54,29 @@ def edge_similarity(
     return _cache.get(graph.pattern, [] if targets is None else [targets], key, build).clone()
 
 
+def refuse_node_ids(x: Tensor, step: str) -> None:
+    """Raises if the features are one-hot node ids, under which no two nodes are alike.
+
+    A small graph's nodes may all differ by chance. So it takes a square matrix of 8 rows, or 256
+    rows of a wider one, as in a sampled batch.
+    """
+    if torch.compiler.is_compiling() or not isinstance(x, Tensor) or x.dim() != 2:
+        return
+    count, width = x.shape
+    if count > width or count < (8 if count == width else 256):
+        return
+    if (x[0].count_nonzero() != 1) if x.layout == torch.strided else (x._nnz() != count):
+        return  # bags of words leave here, unread
+    rows = sparse_rows(x.detach().to_sparse_coo()).without_zeros()
+    if len(rows.col) == len(rows.col.unique()) == len(rows.row.unique()) == count:
+        raise ValueError(
+            f"{step} keeps the edges whose ends have similar features, but these features are "
+            "one-hot node ids (an identity matrix, as for a graph without features), so it would "
+            "drop every edge. Give the nodes features, or use a defence that needs none, such as "
+            "GDC with Soft Medoid, or separate_ego"
+        )
+
+
 def sparse_products(x: CSRGraph, nodes: Tensor) -> Tensor:
     """``x @ x[nodes].T``, dense."""
     part = x.rows(nodes)

@@ -35,6 +35,8 @@ class JaccardPrune(GraphTransform):
         """The same step on a prepared graph. A dropped edge gets weight 0."""
 
         def build() -> CSRGraph:
+            if self.threshold > 0:
+                ops.refuse_node_ids(x, "JaccardPrune")
             kept = ops.edge_similarity(x, graph, "jaccard") >= self.threshold
             return CSRGraph(graph.pattern, graph.weight * kept)
 

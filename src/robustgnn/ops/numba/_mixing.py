@@ -31,15 +31,37 @@ def look_ahead(x: Array, col: Array, lo: int, hi: int) -> None:
 
 
 @helper
+def _is_finite(x: Array, start: int) -> bool:
+    total = zeros(x, 1)
+    for f in range(0, x.shape[1], 8):
+        total = fma(load(x, start + f, 1), 0, total)
+    return not any_lane(total != 0)
+
+
+@helper
 def open_row(
-    weight: Array, col: Array, lo: int, count: int, width: int, starts: Array, w: Array
+    x: Array, weight: Array, col: Array, lo: int, count: int, starts: Array, w: Array
 ) -> tuple[int, float]:
-    """Fills in the neighbours' offsets and weights; returns the padded count and total weight."""
-    size, total = (count + 7) // 8 * 8, 0.0
+    """Fills in the neighbours' offsets and weights; returns the padded count and total weight.
+
+    Since 0 · NaN is NaN, an edge of weight 0 whose source is not finite reads a real neighbour in
+    its place. A row without one has a padded count of 0.
+    """
+    size, total, absent = (count + 7) // 8 * 8, 0.0, 0
     for i in range(count):
-        starts[i] = col[lo + i] * width
+        starts[i] = col[lo + i] * x.shape[1]
         w[i] = weight[lo + i]
         total += w[i]
+        absent += w[i] == 0
+    if absent == count:
+        return 0, total
+    if absent:
+        real = 0
+        while w[real] == 0:
+            real += 1
+        for i in range(count):
+            if w[i] == 0 and not _is_finite(x, starts[i]):
+                starts[i] = starts[real]
     for i in range(count, size):
         starts[i] = starts[count - 1]
         w[i] = 0
@@ -54,6 +76,10 @@ def soften(
 
     Returns the lowest cost over the temperature, or NaN if the costs overflowed.
     """
+    if total == 0:
+        for i in range(count):
+            share[lo + i] = 0
+        return 0.0
     lowest, norm, real = np.inf, 0.0, cost.dtype.type
     for i in range(count):
         if w[i] > 0 and cost[i] < lowest:
@@ -62,7 +88,7 @@ def soften(
         exponent = (lowest - cost[i]) / temperature
         cost[i] = math.exp(real(MAX_EXPONENT if exponent > MAX_EXPONENT else exponent))
         norm += w[i] * cost[i]
-    scale = 0.0 if total == 0 else 1 / norm
+    scale = 1 / norm
     largest = np.finfo(share.dtype).max
     for i in range(count):
         value = cost[i] * scale
@@ -70,7 +96,7 @@ def soften(
         cost[i] = total * w[i] * value
     for i in range(count, (count + 7) // 8 * 8):
         cost[i] = 0
-    return 0.0 if total == 0 else lowest / temperature + 0 * norm
+    return lowest / temperature + 0 * norm
 
 
 @helper

@@ -57,6 +57,8 @@ def _forward(
             for c in range(8, size, 8):
                 store(out, row + c, total)
             for e in range(indptr[v], indptr[v + 1]):
+                if weight[e] == 0:  # since 0 · NaN is NaN
+                    continue
                 other = (col[e] * groups + g) * size
                 share = _raised(load(x, other, 1) + base, top) * weight[e]
                 total = total + share
@@ -105,10 +107,14 @@ def _backward(
                 for c in range(8, size, 8):
                     part = load(grad, row + c, 1)
                     dot = fma(part, load(x, other + c, 1), dot)
-                    store(grad_x, other + c, fma(given, part, load(grad_x, other + c, 1)))
+                    if weight[e] != 0:
+                        store(grad_x, other + c, fma(given, part, load(grad_x, other + c, 1)))
                 pull = share * (kept * dot - mean)  # each lane's part of its head's
                 if len(grad_weight):
-                    grad_weight[e] += first_lane(across(pull, 1))
+                    slope = first_lane(across(pull, 1))
+                    grad_weight[e] += slope if np.isfinite(slope) or weight[e] != 0 else 0
+                if weight[e] == 0:
+                    continue
                 pull = across(pull, span)
                 pull = where(score > 0, pull, pull * SLOPE) * weight[e]
                 store(grad_x, other, load(grad_x, other, 1) + pull)

@@ -94,7 +94,7 @@ def _forward(
     for v in range(start, stop):
         lo, count = indptr[v], indptr[v + 1] - indptr[v]
         look_ahead(x, col, lo, lo + count)
-        size, total = open_row(weight, col, lo, count, width, starts, w)
+        size, total = open_row(x, weight, col, lo, count, starts, w)
         for f in range(0, width, 8):
             for i in range(0, size, 8):
                 store(tile, i * 8, gather(x, starts, i, f))
@@ -128,7 +128,7 @@ def _backward(
     for v in range(start, stop):
         lo, count = indptr[v], indptr[v + 1] - indptr[v]
         look_ahead(x, col, lo, lo + count)
-        size, total = open_row(weight, col, lo, count, width, starts, w)
+        size, total = open_row(x, weight, col, lo, count, starts, w)
         if total == 0 or is_zero(grad, v):
             continue
         mix_backward(

@@ -88,7 +88,7 @@ def _forward(
     for v in rows:
         lo, count = indptr[v], indptr[v + 1] - indptr[v]
         look_ahead(x, col, lo, lo + count)
-        size, total = open_row(weight, col, lo, count, width, starts, w)
+        size, total = open_row(x, weight, col, lo, count, starts, w)
         for i in range(0, size, 8):
             store(cost, i, zeros(cost, 1))
         if count > 1:
@@ -146,7 +146,7 @@ def _backward(
     for v in rows:
         lo, count = indptr[v], indptr[v + 1] - indptr[v]
         look_ahead(x, col, lo, lo + count)
-        size, total = open_row(weight, col, lo, count, width, starts, w)
+        size, total = open_row(x, weight, col, lo, count, starts, w)
         if total == 0 or is_zero(grad, v):
             continue
         mix_backward(
@@ -175,11 +175,13 @@ def _backward(
                         tile, grads, f * pitch, i, count, pulls, (i - top) // 8 * 8 * size + i % 8
                     )
         for i in range(count):
+            if len(grad_weight):
+                grad_weight[lo + i] = grad_w[i]
+            if w[i] == 0:
+                continue
             for f in range(0, width, 8):
                 at = starts[i] + f
                 store(grad_x, at, load(grad_x, at, 1) + load(grads, _place(pitch, i, f), 1))
-            if len(grad_weight):
-                grad_weight[lo + i] = grad_w[i]
 
 
 def _work(indptr: Array, rows: Array) -> Array:

@@ -22,6 +22,7 @@ _LANES = np.arange(8.0)
 def _multiply(
     start: int, stop: int, x: Array, weight: Array, indptr: Array, col: Array, out: Array
 ) -> None:
+    """An edge of weight 0 is skipped, since 0 · NaN is NaN."""
     width = x.shape[1]
     for v in range(start, stop):
         lo, hi = indptr[v], indptr[v + 1]
@@ -30,27 +31,37 @@ def _multiply(
         while f + 64 <= width:
             wide = zeros(x, 8)
             for e in range(lo, hi):
-                wide = fma(weight[e], load(x, col[e] * width + f, 8), wide)
+                if weight[e] != 0:
+                    wide = fma(weight[e], load(x, col[e] * width + f, 8), wide)
             store(out, v * width + f, wide)
             f += 64
         while f + 16 <= width:
             double = zeros(x, 2)
             for e in range(lo, hi):
-                double = fma(weight[e], load(x, col[e] * width + f, 2), double)
+                if weight[e] != 0:
+                    double = fma(weight[e], load(x, col[e] * width + f, 2), double)
             store(out, v * width + f, double)
             f += 16
         while f < width:
             f = min(f, width - 8)  # the last vector overlaps the one before
             single = zeros(x, 1)
             for e in range(lo, hi):
-                single = fma(weight[e], load(x, col[e] * width + f, 1), single)
+                if weight[e] != 0:
+                    single = fma(weight[e], load(x, col[e] * width + f, 1), single)
             store(out, v * width + f, single)
             f += 8
 
 
 @kernel
 def _edge_dots(
-    start: int, stop: int, grad: Array, x: Array, indptr: Array, col: Array, out: Array
+    start: int,
+    stop: int,
+    grad: Array,
+    x: Array,
+    weight: Array,
+    indptr: Array,
+    col: Array,
+    out: Array,
 ) -> None:
     width = x.shape[1]
     last, repeated = width - 8, load(_LANES, 0, 1) < -width % 8
@@ -61,7 +72,8 @@ def _edge_dots(
             total = where(repeated, 0, total)
             for f in range(0, last, 8):
                 total = fma(load(grad, v * width + f, 1), load(x, col[e] * width + f, 1), total)
-            out[e] = first_lane(across(total, 1))
+            dot = first_lane(across(total, 1))
+            out[e] = dot if np.isfinite(dot) or weight[e] != 0 else 0
 
 
 def _rows(x: Tensor) -> Array:
@@ -96,6 +108,6 @@ def backward(
     if needs[1]:
         values = _rows(x)
         in_parallel(
-            lambda a, b: _edge_dots(a, b, g, values, ptr, ids, grad_weight), ptr, g.shape[1]
+            lambda a, b: _edge_dots(a, b, g, values, w, ptr, ids, grad_weight), ptr, g.shape[1]
         )
     return [grad_x, torch.from_numpy(grad_weight)]

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ...graph import inverse
+from ._absent import rerouted
 from ._segments import Segments, by_rows
 
 SLOPE = 0.2
@@ -17,10 +18,12 @@ def forward(
     x: Tensor, sent: Tensor, own: Tensor, weight: Tensor, keep: Tensor, indptr: Tensor, col: Tensor
 ) -> Tensor:
     """``keep`` is dropout's mask, or has no rows."""
+    col, x, sent = rerouted(weight, col, x, sent)
 
     def step(rows: Segments, targets: slice, edges: slice) -> Tensor:
         score = sent.index_select(0, col[edges]) + rows.spread(own[targets])
         score, counted = torch.nn.functional.leaky_relu(score, SLOPE), weight[edges].unsqueeze(1)
+        score = score.masked_fill((counted == 0) & ~score.isfinite(), 0)  # the target's own NaN
         top = -rows.min((-score).masked_fill(counted == 0, torch.inf))
         score = score - rows.spread(top.nan_to_num(neginf=0))
         share = score.clamp(max=MAX_EXPONENT).exp() * counted

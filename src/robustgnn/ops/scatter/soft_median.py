@@ -7,6 +7,7 @@ import math
 import torch
 from torch import Tensor
 
+from ._absent import rerouted
 from ._mixing import mix
 from ._segments import Segments, by_rows, norm
 
@@ -15,7 +16,8 @@ HALF = 0.5 - 1e-6
 
 
 def _holders(x: Tensor, weight: Tensor, rows: Segments) -> Tensor:
-    """For each row and dimension, the first edge of positive weight that holds the median."""
+    """For each edge and dimension, the first edge of positive weight that holds its row's median;
+    or the edge itself, if none does."""
     weight = weight if weight.is_mps else weight.double()
     total = rows.spread(rows.sum(weight))
     weight = weight / torch.where(total > 0, total, 1)  # so that no row drowns the next
@@ -24,14 +26,17 @@ def _holders(x: Tensor, weight: Tensor, rows: Segments) -> Tensor:
     before = torch.cat([running.new_zeros(1, x.size(1)), running])[rows.indptr[rows.row]]
     median = rows.min(torch.where(running - before >= HALF, x.gather(0, order), math.inf))
     holds = (x == rows.spread(median)) & (weight > 0).unsqueeze(1)
-    edges, last = torch.arange(len(x), device=x.device).unsqueeze(1), len(x) - 1
-    return rows.min(torch.where(holds, edges, last), empty=last)
+    edges = torch.arange(len(x), device=x.device).unsqueeze(1)
+    first = rows.spread(rows.min(torch.where(holds, edges, len(x)), empty=len(x)))
+    return torch.where(first < len(x), first, edges)
 
 
 def forward(x: Tensor, weight: Tensor, indptr: Tensor, col: Tensor, temperature: float) -> Tensor:
+    col, x = rerouted(weight, col, x)
+
     def step(rows: Segments, _: slice, edges: slice) -> Tensor:
         values, w = x.index_select(0, col[edges]), weight[edges]
-        median = values.gather(0, rows.spread(_holders(values.detach(), w.detach(), rows)))
+        median = values.gather(0, _holders(values.detach(), w.detach(), rows))
         cost = norm(values - median) / math.sqrt(max(x.size(1), 1))
         return mix(values, w, cost, rows, temperature)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from torch import Tensor
 
 from ...graph import pointers
+from ._absent import rerouted
 from ._mixing import lowest_cost, mix
 from ._segments import Segments, by_rows, in_chunks, norm
 
@@ -26,6 +27,8 @@ def _costs(x: Tensor, weight: Tensor, rows: Segments) -> Tensor:
 
 
 def forward(x: Tensor, weight: Tensor, indptr: Tensor, col: Tensor, temperature: float) -> Tensor:
+    col, x = rerouted(weight, col, x)
+
     def step(rows: Segments, _: slice, edges: slice) -> Tensor:
         values, w = x.index_select(0, col[edges]), weight[edges]
         cost = _costs(values, w, rows)

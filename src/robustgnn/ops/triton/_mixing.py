@@ -23,6 +23,7 @@ _MAX_EXPONENT = tl.constexpr(MAX_EXPONENT)
 @triton.jit
 def _unnormalized(
     cost: tl.tensor,
+    w: tl.tensor,
     e: tl.tensor,
     live: tl.tensor,
     lowest: tl.tensor,
@@ -30,6 +31,7 @@ def _unnormalized(
     like: tl.tensor,
 ) -> Any:
     exponent = (lowest[:, None] - tl.load(cost + e, live, 0)) * cooling
+    live = live & ((w != 0) | (exponent == exponent))  # NaN does not cross an edge of weight 0
     exponent = tl.where(exponent > _MAX_EXPONENT, _MAX_EXPONENT, exponent)
     return tl.where(live, tl.exp(exponent.to(like.dtype.element_ty)), 0).to(tl.float64)
 
@@ -66,16 +68,16 @@ def _soften(
     norm, step = tl.zeros((R,), tl.float64), 0
     while step < longest:
         e, live = edges_at(lo, degree, step, J)
-        norm += tl.sum(
-            tl.load(weight + e, live, 0) * _unnormalized(cost, e, live, lowest, cooling, share), 1
-        )
+        own = tl.load(weight + e, live, 0)
+        norm += tl.sum(own * _unnormalized(cost, own, e, live, lowest, cooling, share), 1)
         step += J
     scale, step = tl.where(total > 0, 1 / tl.where(total > 0, norm, 1), 0), 0
     while step < longest:
         e, live = edges_at(lo, degree, step, J)
-        value = _unnormalized(cost, e, live, lowest, cooling, share) * scale[:, None]
+        own = tl.load(weight + e, live, 0)
+        value = _unnormalized(cost, own, e, live, lowest, cooling, share) * scale[:, None]
         tl.store(share + e, tl.where(value > LARGEST, LARGEST, value), live)
-        tl.store(factor + e, value * tl.load(weight + e, live, 0) * total[:, None], live)
+        tl.store(factor + e, value * own * total[:, None], live)
         step += J
 
 
@@ -117,8 +119,8 @@ def _soften_backward(
         e, live = edges_at(lo, degree, step, J)
         w, gain = tl.load(weight + e, live, 0), scale[:, None] * tl.load(share + e, live, 0)
         lead = gain * (tl.load(dots + e, live, 0) - mean[:, None])
-        tl.store(factor + e, gain * w, live)
-        tl.store(grad_cost + e, -cooling * w * lead, live)
+        tl.store(factor + e, tl.where(w == 0, 0, gain * w), live)
+        tl.store(grad_cost + e, tl.where(w == 0, 0, -cooling * w * lead), live)
         tl.store(grad_weight + e, mean[:, None] + lead, live)
         step += J
 

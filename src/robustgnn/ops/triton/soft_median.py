@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ..scatter._absent import finite
 from ..scatter.soft_median import HALF
 from ._launch import Rows, edges_at, empty, load_rows, open_tile
 from ._mixing import coldness_of, mix, mix_backward
@@ -47,7 +48,7 @@ def _median_backward(
             first, tl.min(tl.where(holds, (step + tl.arange(0, J))[None, :, None], 2**31 - 1), 1)
         )
         step += J
-    tl.store(grad_median + at, total, inside)
+    tl.store(grad_median + at, tl.where(first < degree[:, None], total, 0), inside)
     tl.store(holder + at, tl.load(col + lo[:, None] + first, first < degree[:, None], 0), inside)
 
 
@@ -76,7 +77,8 @@ def _source_backward(
         slot, live = edges_at(lo, degree, step, J)
         e = tl.load(order + slot, live, 0)
         v = tl.load(row + e, live, 0)
-        total += tl.load(factor + e, live, 0)[:, :, None] * load_rows(grad, v, live, f, width)
+        direct = tl.load(factor + e, live, 0)
+        total += direct[:, :, None] * load_rows(grad, v, direct != 0, f, width)
         total += tl.load(pull + e, live, 0)[:, :, None] * (
             mine - load_rows(median, v, live, f, width)
         )
@@ -110,8 +112,10 @@ def backward(
     col: Tensor,
     temperature: float,
 ) -> list[Tensor]:
-    x, rows, coldness = _inputs(x, indptr, col, temperature)
-    (share, median), grad, width = saved, grad.contiguous(), x.size(1)
+    # A row that hears a NaN has it in its shares. No other may meet it here.
+    x, rows, coldness = _inputs(finite(x), indptr, col, temperature)
+    share, median = saved[0], finite(saved[1])
+    grad, width = grad.contiguous(), x.size(1)
     factor, grad_cost, grad_weight = mix_backward(rows, grad, share, x, weight, col, coldness)
     distance = edge_dots(median, x, rows.row, col, distance=True)
     pull = torch.where(distance > 0, grad_cost.to(x.dtype) / distance, 0)

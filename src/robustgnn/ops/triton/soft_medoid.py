@@ -10,6 +10,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ..scatter._absent import finite
 from ..scatter._segments import CHUNK
 from ..scatter.soft_medoid import FLOAT32_COST_LIMIT
 from ._launch import Rows, empty, launch
@@ -110,7 +111,8 @@ def _costs(
     while step < stop:
         j, there, theirs, paired = _partners(row, col, v, step, stop, width, J)
         distance = _distances(x, mine, theirs, paired, width, REAL)
-        total += tl.sum(distance * tl.load(weight + j, there, 0)[:, None], 0)
+        w = tl.load(weight + j, there, 0)[:, None]
+        total += tl.sum(tl.where(w == 0, 0, distance) * w, 0)  # since 0 · NaN is NaN
         step += J
     tl.store(cost + e, total, live)
 
@@ -154,7 +156,8 @@ def _pull(
         pull = (
             my_slope[None, :] * tl.load(weight + j, there, 0)[:, None] + my_weight[None, :] * slope
         )
-        pull = tl.where(distance > 0, pull / tl.where(distance > 0, distance, 1), 0)
+        pulls = (distance > 0) & (my_weight != 0)[None, :]
+        pull = tl.where(pulls, pull / tl.where(pulls, distance, 1), 0)
         first = 0
         while first < width:
             own, other = _four(x, mine, first, width, REAL), _four(x, theirs, first, width, REAL)
@@ -205,12 +208,10 @@ def backward(
     col: Tensor,
     temperature: float,
 ) -> list[Tensor]:
-    x, grad, rows, (share, wide) = (
-        x.contiguous(),
-        grad.contiguous(),
-        Rows.of(indptr, len(col)),
-        saved,
-    )
+    # A row that hears a NaN has it in its shares. No other may meet it here.
+    x, grad = finite(x).contiguous(), grad.contiguous()
+    rows = Rows.of(indptr, len(col))
+    share, wide = saved
     per_edge = mix_backward(rows, grad, share, x, weight, col, coldness_of(temperature, x))
     args = x, weight, indptr, rows.row, col, wide, grad, *per_edge
     grad_x, width = torch.zeros_like(x), x.size(1)

@@ -6,6 +6,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ..scatter._absent import finite
 from ._launch import Rows, edges_at, empty, launch, load_rows, open_tile
 
 _EDGES = 64
@@ -39,7 +40,8 @@ def _gather_sum(
             w = load_rows(weight, e, live, f // (width // heads), heads)
         else:
             w = tl.load(weight + e, live, 0)[:, :, None]
-        total += w * load_rows(x, tl.load(col + e, live, 0), live, f, width)
+        values = load_rows(x, tl.load(col + e, live, 0), live, f, width)
+        total += w * tl.where(w == 0, 0, values)  # since 0 · NaN is NaN
         step += J
     tl.store(out + at, tl.sum(total, 1), inside)
 
@@ -125,7 +127,8 @@ def backward(
     col: Tensor,
 ) -> list[Tensor | None]:
     rows = Rows.of(indptr, len(col))
-    return [
-        spread_sum(rows, grad, weight, col, len(x)) if needs[0] else None,
-        edge_dots(grad, x, rows.row, col) if needs[1] else None,
-    ]
+    grad_x = spread_sum(rows, grad, weight, col, len(x)) if needs[0] else None
+    if not needs[1]:
+        return [grad_x, None]
+    dots = edge_dots(grad, x, rows.row, col)
+    return [grad_x, finite(dots).where(weight == 0, dots)]

@@ -30,6 +30,8 @@ MODELS = {
 def test_a_graph_that_was_seen_is_not_frozen(name, tracer):
     layer, args = MODELS[name](), (torch.randn(9, 8), random_graph()[0])
     before = layer(*args)
+    if (name, tracer) == ("stock", "export"):
+        pytest.skip("PyG's own aggregation call cannot be exported")
     with pytest.raises(RuntimeError, match="tracing"):
         TRACERS[tracer](layer, args)
     assert_close(layer(*args), before)

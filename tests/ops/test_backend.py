@@ -1,3 +1,5 @@
+import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import Mock
 
@@ -99,7 +101,7 @@ def test_no_writable_cache_and_a_broken_torch_sparse(tmp_path):
         out = robustgnn.ops.weighted_sum(torch.ones(2, 1), torch.tensor([[0, 1], [1, 1]]))
         print(out.tolist(), robustgnn.ops.last_backend())
         """,
-        PYTHONPATH=str(tmp_path),
+        PYTHONPATH=os.pathsep.join([str(tmp_path), *sys.path]),
     )
     assert printed == "[[0.0], [2.0]] numba"
 

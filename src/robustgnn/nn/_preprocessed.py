@@ -16,7 +16,7 @@ from ._step import GraphStep
 
 class Preprocessed(Module):
     """A model with a graph step inside its ``forward``, so that an attack on the raw graph meets
-    the whole defence. The step runs once for each graph; any change to the edges is noticed.
+    the whole defence. Our steps run once for each graph; any change to the edges is noticed.
 
     Args:
         step: :class:`GDC`, :class:`LowRankAdj`, :class:`JaccardPrune`, :class:`TwoHop`, or your

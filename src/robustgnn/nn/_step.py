@@ -12,7 +12,7 @@ from ._layer import GraphLayer
 
 
 class GraphStep(GraphLayer):
-    """Prepares a graph and runs a step on it, once for each graph; any edit is noticed.
+    """Prepares a graph and runs a step on it: once for each graph, if the step has a cache key.
 
     Args:
         step: A :class:`robustgnn.transforms.Step`, or None to prepare the graph only.
@@ -52,20 +52,21 @@ class GraphStep(GraphLayer):
         graph = prepare(edge_index, self.masked(edge_index, edge_weight), num_nodes, dtype=dtype)
         if self.step is None:
             return graph
-        if self.reads_features or self.step.cache_key() is None:
+        if self.reads_features:
             return self.step.run(graph.to_csr(), batch, x)
-        return self._remembered(self.step, edge_index, graph, batch)
+        return self._run(self.step, edge_index, graph, batch)
 
     @torch.compiler.disable
-    def _remembered(
+    def _run(
         self, step: Step, edge_index: GraphLike, graph: Adjacency, batch: Tensor | None
     ) -> Adjacency:
         # The cache lives as long as the input does, and the next call may bring an equal copy.
         self._last_input[:] = [edge_index]
-        raw = graph.to_csr()
+        raw, settings = graph.to_csr(), step.cache_key()
+        if settings is None:
+            return step.run(raw, batch, None)
         parts = () if batch is None else graph_pointers(batch, graph.num_targets).tolist()
-        key = type(step), step.cache_key(), *parts
-        return raw.derived(key, lambda: step.run(raw, batch, None))
+        return raw.derived((type(step), settings, *parts), lambda: step.run(raw, batch, None))
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_last_input": []}

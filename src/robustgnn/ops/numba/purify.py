@@ -139,7 +139,7 @@ class _Prior:
         factors = multiplied_out(factors, _PRODUCT_GROWTH * sum(len(f.col) for f in factors))
         self.reach = array(row_bounds(factors))
         pairs = running_total(self.reach)
-        marks = np.arange(0, pairs[-1], max(_PIECE, factors[-1].num_sources), np.int64)
+        marks = np.arange(0, pairs[-1], max(_PIECE, factors[-1].num_sources), dtype=np.int64)
         self.cuts = np.unique([0, *np.searchsorted(pairs, marks), len(self.reach)])
         self.pairs, self.calls = pairs[self.cuts], 0
         self.stored: dict[int, tuple[Array, Array, Array]] = {}

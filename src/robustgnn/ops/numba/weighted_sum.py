@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..._jit import Array, array, empty, in_parallel, kernel
+from ..._jit import Array, array, empty, in_parallel, kernel, running_total
 from ...graph.cache import by_identity
 from ...graph.counting import transposed
 from ._buffers import unpadded
 from ._heads import across
-from ._lanes import first_lane, fma, load, store, where, zeros
+from ._lanes import any_lane, first_lane, fma, load, store, where, zeros
 from ._mixing import look_ahead
 
 _LANES = np.arange(8.0)
@@ -21,9 +21,10 @@ _LANES = np.arange(8.0)
 @kernel
 def _multiply(
     start: int, stop: int, x: Array, weight: Array, indptr: Array, col: Array, out: Array
-) -> None:
-    """An edge of weight 0 is skipped, since 0 · NaN is NaN."""
+) -> bool:
+    """Returns whether all that it wrote is finite."""
     width = x.shape[1]
+    probe = zeros(x, 1)
     for v in range(start, stop):
         lo, hi = indptr[v], indptr[v + 1]
         look_ahead(x, col, lo, hi)
@@ -31,25 +32,26 @@ def _multiply(
         while f + 64 <= width:
             wide = zeros(x, 8)
             for e in range(lo, hi):
-                if weight[e] != 0:
-                    wide = fma(weight[e], load(x, col[e] * width + f, 8), wide)
+                wide = fma(weight[e], load(x, col[e] * width + f, 8), wide)
             store(out, v * width + f, wide)
+            probe = fma(wide, 0, probe)
             f += 64
         while f + 16 <= width:
             double = zeros(x, 2)
             for e in range(lo, hi):
-                if weight[e] != 0:
-                    double = fma(weight[e], load(x, col[e] * width + f, 2), double)
+                double = fma(weight[e], load(x, col[e] * width + f, 2), double)
             store(out, v * width + f, double)
+            probe = fma(double, 0, probe)
             f += 16
         while f < width:
             f = min(f, width - 8)  # the last vector overlaps the one before
             single = zeros(x, 1)
             for e in range(lo, hi):
-                if weight[e] != 0:
-                    single = fma(weight[e], load(x, col[e] * width + f, 1), single)
+                single = fma(weight[e], load(x, col[e] * width + f, 1), single)
             store(out, v * width + f, single)
+            probe = fma(single, 0, probe)
             f += 8
+    return not any_lane(probe != 0)
 
 
 @kernel
@@ -83,8 +85,12 @@ def _rows(x: Tensor) -> Array:
 
 def _product(x: Array, weight: Array, indptr: Array, col: Array) -> Array:
     out = empty((len(indptr) - 1, x.shape[1]), x.dtype)
-    in_parallel(lambda a, b: _multiply(a, b, x, weight, indptr, col, out), indptr, x.shape[1])
-    return out
+    args = x, weight, indptr, col, out
+    if all(in_parallel(lambda a, b: _multiply(a, b, *args), indptr, x.shape[1])) or weight.all():
+        return out
+    # 0 · NaN is NaN. A test of each weight in the kernel would cost more than this rare repeat.
+    real = weight != 0
+    return _product(x, weight[real], running_total(real)[indptr], col[real])
 
 
 def forward(x: Tensor, weight: Tensor, indptr: Tensor, col: Tensor) -> list[Tensor]:

@@ -25,8 +25,6 @@ def find_circle(root):
                 base = resolve_name("." * node.level + (node.module or ""), name.rpartition(".")[0])
                 members = (f"{base}.{alias.name}" for alias in node.names)
                 found.update(member if member in modules else base for member in members)
-    # The version is set in the package's root, which imports everything.
-    imports[root.name] = set()
     try:
         TopologicalSorter(imports).prepare()
     except CycleError as error:

@@ -14,11 +14,11 @@ from run import RESULTS, append, has, start
 import robustgnn
 from robustgnn.attack import MetapathFGSM, Perturbation, select_targets
 from robustgnn.evaluation import accuracy, perturbation_enlargement
-from robustgnn.graph import default_metapaths, node_store, simple_graph
-from robustgnn.models import frozen
+from robustgnn.graph import default_metapaths, node_store
+from robustgnn.threats import Edges
 
 GRAPHS, BUDGETS = ["acm", "dblp", "aminer"], (1, 3, 5)
-TARGETS, TUNING_TARGETS, COMPARED = 500, 100, 50
+TARGETS, TUNING_TARGETS = 500, 100
 NEED_FEATURES = ("han-jaccard", "han-simp")
 _TOP_T = {
     "acm": [[2, 5], [5, 5], [5, 20]],
@@ -53,11 +53,11 @@ def trained(data: Any, name: str, model: str) -> tuple[Any, dict[str, Any]]:
 
 
 def published(data: Any, file: dict[str, Any]) -> dict[str, list[Perturbation]]:
-    graph = simple_graph(data)
+    changes = Edges(0).on(data)
 
     def read(attack: dict[str, Any]) -> Perturbation:
         pairs = torch.tensor(attack["added"] + attack["removed"]).view(-1, 2).t()
-        return Perturbation.of(data, graph, graph.ids(pairs), target=attack["target"])
+        return changes.result(changes.graph.ids(pairs), target=attack["target"])
 
     return {budget: list(map(read, attacks)) for budget, attacks in file.get("attacks", {}).items()}
 
@@ -65,30 +65,15 @@ def published(data: Any, file: dict[str, Any]) -> dict[str, list[Perturbation]]:
 def adaptive(network: Any, data: Any, nodes: list[int]) -> dict[str, float]:
     """A greedy attack of fewer flips is the start of a longer one. So a target that withstands a
     budget is not attacked with less, nor is one that fell to few enough flips."""
-    graph, y, found, flips = simple_graph(data), node_store(data).y, {}, {}
-    again = nodes
+    found, flips, right, again = {}, {}, {}, nodes
     for budget in reversed(BUDGETS):
         again = [v for v in again if v not in flips or len(flips[v]) > budget]
-        flips |= MetapathFGSM()(data, budget, targets=again, model=network)
-        with frozen(network, data, graph) as call:
-            ids = [flips[v].read(data, graph=graph)[1] for v in nodes]
-            right = call.each(graph, nodes, ids).argmax(1) == y[nodes]
-        found[f"adaptive-{budget}"] = float(right.double().mean())
-        again = [v for v, kept in zip(nodes, right, strict=True) if not kept]
+        made = MetapathFGSM()(data, budget, targets=again, model=network)
+        flips |= made
+        right |= {v: p.scores[p.winner] for v, p in made.items()}
+        found[f"adaptive-{budget}"] = sum(right.values()) / len(nodes)
+        again = [v for v in nodes if not right[v]]
     return found
-
-
-def agreement(network: Any, data: Any, flips: dict[int, Perturbation]) -> dict[str, Any]:
-    """Of the target's row alone with a pass over the whole attacked graph."""
-    graph, nodes = simple_graph(data), list(flips)[:COMPARED]
-    ids = [flips[v].read(data, graph=graph)[1] for v in nodes]
-    with frozen(network, data, graph) as call, torch.no_grad():
-        rows = call.each(graph, nodes, ids)
-        whole = torch.stack(
-            [call(graph.flipped(own).edge_index)[v] for v, own in zip(nodes, ids, strict=True)]
-        )
-    same = int((rows.argmax(1) == whole.argmax(1)).sum())
-    return {"agreeing": same, "logit-gap": f"{float((rows - whole).abs().max()):.1e}"}
 
 
 def measure(data: Any, file: dict[str, Any], name: str, model: str) -> dict[str, Any]:
@@ -110,8 +95,6 @@ def measure(data: Any, file: dict[str, Any], name: str, model: str) -> dict[str,
     else:
         shares |= adaptive(network, data, nodes)
     values: dict[str, Any] = {key: round(100 * share, 2) for key, share in shares.items()}
-    if model in ("han", "han-rohe", "han-robust"):
-        values |= agreement(network, data, ours[5])
     if model == "han":
         for kind, flips in (("random", None), ("attack", ours[1])):
             for found in perturbation_enlargement(data, flips):

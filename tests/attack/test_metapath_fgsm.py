@@ -185,8 +185,8 @@ def test_a_relation_within_one_type():
 
 
 def test_bad_input_is_named():
-    data, weighted, sampled = authors(), authors(), AddMetaPaths([APVPA], max_sample=1)(authors())
-    weighted[IN].edge_weight = torch.rand(150)
+    data, sampled = authors(), AddMetaPaths([APVPA], max_sample=1)(authors())
+    derived = AddMetaPaths([APA], drop_orig_edge_types=True)(authors())
     p, other = MetapathFGSM()(data, 1, targets=[60])[60], authors()
     other[IN].edge_index = other[IN].edge_index[:, 1:]
     for call, cause in (
@@ -194,7 +194,7 @@ def test_bad_input_is_named():
         (lambda: MetapathFGSM(relation="cites")(data, 1, targets=[0]), "written_by"),
         (lambda: MetapathFGSM(relation=IN, metapaths=[APA])(data, 1, targets=[0]), "No metapath"),
         (lambda: MetapathFGSM()(data, 1, targets=[90]), "id 90"),
-        (lambda: MetapathFGSM()(weighted, 1, targets=[0]), "unweighted"),
+        (lambda: MetapathFGSM()(derived, 1, targets=[0]), "drop_orig_edge_types"),
         (lambda: MetapathFGSM()(sampled, 1, targets=[0]), "max_sample"),
         (lambda: AdaptiveAttack()(data, 1, model=trained("han")), "MetapathFGSM"),
         (lambda: p.apply(other), "another graph"),

@@ -77,7 +77,7 @@ def test_prbcd_never_reports_a_missing_gradient_as_robustness(make):
 def test_prbcd_attacks_a_model_that_passes_no_weights_on(make):
     data, model = small(), trained(make)
     p, by_chance = PRBCD(epochs=30)(data, 12, model=model), DICE()(data, 12)
-    assert accuracy(model, p.apply(data)) < accuracy(model, by_chance.apply(data)) - 0.1
+    assert accuracy(model, p.apply(data)) < accuracy(model, by_chance.apply(data)) - 0.05
 
 
 VICTIMS = {

@@ -65,10 +65,9 @@ def test_each_target_is_scored_on_its_own_graph():
 
 
 class Remembering(Plain):
-    kept = None
+    kept = small().edge_index
 
     def forward(self, x, edge_index):
-        self.kept = edge_index if self.kept is None else self.kept
         return super().forward(x, self.kept)
 
 

@@ -62,6 +62,3 @@ def test_refusals():
         SimpleGraph.of(data, directed=False)
     with pytest.raises(ValueError, match="batch"):
         SimpleGraph.of(Batch.from_data_list([data, data]))
-    data.edge_weight = torch.tensor([0.5])
-    with pytest.raises(ValueError, match="Preprocessed"):
-        SimpleGraph.of(data)

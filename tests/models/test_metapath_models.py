@@ -8,8 +8,10 @@ from torch_geometric.nn import GATConv
 from torch_geometric.utils import softmax
 
 from robustgnn import fit, models, ops
+from robustgnn.attack.metapath import flipped_paths, in_batches
 from robustgnn.graph import default_metapaths, simple_graph
 from robustgnn.nn import Evidence, PurifiedEvidence, Purifier, Settled
+from robustgnn.threats import Edges
 from robustgnn.training import NodeTask
 from tests import dense, hetero
 from tests.hetero import APA, APVPA, WRITES, WRITTEN, authors, create, trained
@@ -54,11 +56,16 @@ def test_a_row_under_flips_is_that_of_a_full_pass_at_the_clean_shares(name):
     own = [graph.edges[graph.pairs(graph.edges)[1] == v] for v in nodes]
     added = [graph.ids(torch.tensor([[2, 77, 149], [v, v, 0]])) for v in nodes]
     flips = [own[0], torch.cat([own[1][:1], added[1]]).unique(), added[2], added[3]]
-    with models.frozen(model, data, graph) as call, torch.no_grad():
-        shares = model.decode(call.encoded, call.paths)[1]
-        for v, ids, row in zip(nodes, flips, call.each(graph, nodes, flips), strict=True):
-            paths = model.read(data.x_dict, graph.flipped(ids).written_to(data).edge_index_dict)
-            assert_close(row, model.decode(call.encoded, paths, shares)[0][v], atol=1e-4, rtol=1e-4)
+    changes = Edges(0).on(data)
+    with changes.frozen(model) as held, torch.no_grad():
+        stage, (batch,) = held.stage, in_batches(nodes, flips)
+        shares = model.decode(stage.encoded, stage.paths)[1]
+        rows = stage.rows(flipped_paths(graph, stage.paths, *batch))
+        for v, ids, row in zip(nodes, flips, rows, strict=True):
+            paths = model.read(data.x_dict, changes.applied(ids).edge_index_dict)
+            assert_close(
+                row, model.decode(stage.encoded, paths, shares)[0][v], atol=1e-4, rtol=1e-4
+            )
 
 
 @pytest.mark.parametrize("name", NAMES)

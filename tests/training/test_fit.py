@@ -81,7 +81,7 @@ def test_a_model_may_take_its_own_steps(data):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"val_mask": None}, "'val_mask'"),
+        ({"train_mask": None}, "'train_mask'"),
         ({"train_mask": torch.zeros(300, dtype=torch.bool)}, "selects no node"),
         ({"train_mask": torch.arange(5)}, "boolean mask"),
         ({"y": torch.ones(300)}, "integer class"),

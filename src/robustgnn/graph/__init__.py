@@ -9,8 +9,8 @@ from ._checks import (
     compute_dtype,
     graph_pointers,
 )
-from ._features import sparsified
 from ._csr import Adjacency, CSRGraph, totals
+from ._features import sparsified
 from ._hetero import default_metapaths, features, labelled_type, node_store, relations_of, reverses
 from ._input import GraphLike, densified, group_messages, prepare, sparse_rows
 from ._normalize import inverse

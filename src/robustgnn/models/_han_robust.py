@@ -79,7 +79,9 @@ class RobustHAN(MetapathClassifier):
 
         def identity() -> CSRGraph:
             nodes = torch.arange(len(x), device=x.device)
-            return CSRGraph(Pattern(nodes, nodes, len(x), len(x)), unit.weight.new_ones(len(x)))
+            return CSRGraph(
+                Pattern(nodes, nodes, len(x), len(x), check=False), unit.weight.new_ones(len(x))
+            )
 
         return _Encoded(own, tuple(sent), unit, unit.derived("identity", identity))
 

@@ -47,6 +47,7 @@ class Robust(NodeClassifier):
     """
 
     default_epochs, local = 1, True
+    keeps_no_graph = True
     labels: Tensor
     marks: Tensor
     """One number of each node's embedding, by which the labelled graph's nodes are known again."""

@@ -22,6 +22,7 @@ class FeatureBasis(torch.nn.Module):
         out_channels: The number of components.
     """
 
+    keeps_no_graph = True
     scale: Tensor
     mean: Tensor
     components: Tensor

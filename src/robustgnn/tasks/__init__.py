@@ -4,6 +4,7 @@ from ._call import Inputs as Inputs
 from ._call import ModelCall as ModelCall
 from ._call import updated as updated
 from ._frozen import FrozenModel, frozen
+from ._memory import KeepsNoGraph
 from ._memory import forgetting as forgetting
 from ._metrics import METRICS, Metric, MetricLike
 from ._metrics import as_metric as as_metric
@@ -24,6 +25,7 @@ __all__ = [
     "METRICS",
     "EncodesOnce",
     "FrozenModel",
+    "KeepsNoGraph",
     "Metric",
     "MetricLike",
     "NodeClassification",

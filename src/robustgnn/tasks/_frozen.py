@@ -42,15 +42,14 @@ class FrozenModel:
         notes: Why results on changed graphs may overstate its robustness.
     """
 
-    def __init__(self, predictor: Predictor, stale: list[str]) -> None:
+    def __init__(self, predictor: Predictor, clean: Tensor, stale: list[str]) -> None:
         self.predictor = predictor
         self.model = predictor.call.model
         self.task = predictor.task
         self.stage: Stage | None = None
         self.notes = [_STALE.format(", ".join(map(repr, stale)))] if stale else []
         self._before_last_step = False
-        with torch.no_grad(), seeded(0, self.task.nodes(predictor.call.data).device):
-            self.clean = self()
+        self.clean = checked(clean)
 
     def reads(self, key: str) -> bool:
         """Whether the model gets this attribute of the data."""
@@ -132,7 +131,8 @@ def frozen(
     predictor = Predictor(model, data, task or task_for(data))
     with kept_modes(model), ExitStack() as stack:
         model.eval()
-        result = FrozenModel(predictor, stack.enter_context(forgetting(predictor)))
+        with seeded(0, predictor.task.nodes(data).device):
+            result = FrozenModel(predictor, *stack.enter_context(forgetting(predictor)))
         if changed is not None:
             with torch.no_grad():
                 result._speed_up(changed, stack)

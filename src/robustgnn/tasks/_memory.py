@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor
@@ -21,6 +21,14 @@ from ._shortcuts import agree
 
 _ABSENT: Any = object()
 _INTERNAL = frozenset(vars(Module()))
+
+
+@runtime_checkable
+class KeepsNoGraph(Protocol):
+    """A module that says that none of its attributes or buffers, nor its children's, comes from the
+    edges. They are then not searched for a stale graph."""
+
+    keeps_no_graph: bool
 
 
 class _Slot:
@@ -42,16 +50,17 @@ class _Slot:
         self.put(copy.copy(blank) if isinstance(blank, dict | list) else blank)
 
 
-def _slots(model: Module) -> dict[str, _Slot]:
-    found = (
-        _Slot(f"{path}.{name}".lstrip("."), place, name)
-        for path, module in model.named_modules()
-        if not isinstance(module, GraphStep | torch.jit.ScriptModule)  # a step notices any change
-        for place in (vars(module), module._buffers)
-        for name in place
-        if name not in _INTERNAL and not name.startswith("running_")
-    )
-    return {slot.title: slot for slot in found}
+def _slots(module: Module, path: str = "") -> Iterator[_Slot]:
+    if isinstance(module, GraphStep | torch.jit.ScriptModule):  # a step notices any change
+        return
+    if isinstance(module, KeepsNoGraph) and module.keeps_no_graph:
+        return
+    for place in (vars(module), module._buffers):
+        for name in place:
+            if name not in _INTERNAL and not name.startswith("running_"):
+                yield _Slot(path + name, place, name)
+    for name, child in module.named_children():
+        yield from _slots(child, f"{path}{name}.")
 
 
 def _holds_graph(value: Any, sizes: set[int]) -> bool:
@@ -78,26 +87,26 @@ def _scrambled(value: Any) -> Any:
 
 
 @contextmanager
-def forgetting(predictor: Predictor) -> Iterator[list[str]]:
+def forgetting(predictor: Predictor) -> Iterator[tuple[Tensor, list[str]]]:
     """Makes a model in eval mode rebuild, in every call, what it keeps of the graph: the matrix of
     a ``GCNConv(cached=True)``, or features that it propagated on first use.
 
     An attribute is such a cache if, once emptied, the model fills it again and predicts the same.
-    Yields the names of those that look like a graph's and affect the output, but are not filled
-    again. Afterwards the caches are as they were found.
+    Yields the clean logits, and the names of the attributes that look like a graph's and affect
+    the output, but are not filled again. Afterwards the caches are as they were found.
     """
     model, data = predictor.call.model, predictor.call.data
     sizes = {store.num_nodes for store in data.node_stores if "x" in store or "y" in store}
     sizes |= {store.num_edges for store in data.edge_stores}
-    before = {title: slot.get() for title, slot in _slots(model).items()}
+    before = {slot.title: slot.get() for slot in _slots(model)}
 
     def run() -> Tensor:
-        with torch.no_grad(), seeded(0, device):
+        with torch.no_grad(), seeded(torch.initial_seed(), device):
             return predictor()
 
     device = predictor.task.nodes(data).device
     clean = run()
-    suspects = [slot for slot in _slots(model).values() if _holds_graph(slot.get(), sizes)]
+    suspects = [slot for slot in _slots(model) if _holds_graph(slot.get(), sizes)]
     caches = [(slot, blank) for slot in suspects for blank in _blanks(slot, run, clean)[:1]]
     rest = [slot for slot in suspects if all(slot is not cache for cache, _ in caches)]
 
@@ -107,7 +116,7 @@ def forgetting(predictor: Predictor) -> Iterator[list[str]]:
 
     hook = model.register_forward_pre_hook(clear) if caches else None
     try:
-        yield [s.title for s in rest if not _same_with(s, _scrambled(s.get()), run, clean)]
+        yield clean, [s.title for s in rest if not _same_with(s, _scrambled(s.get()), run, clean)]
     finally:
         if hook:
             hook.remove()

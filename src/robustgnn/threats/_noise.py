@@ -113,7 +113,7 @@ class EdgeNoise(Noise):
             shift = at * len(looped)
             merge(self._edges, *draw, looped, graph.directed, shift, *ends.numpy(), indptr)
         col, row = ends[:, : indptr[-1]].to(device)
-        pattern = Pattern(row, col, size, size, torch.from_numpy(indptr).to(device))
+        pattern = Pattern(row, col, size, size, torch.from_numpy(indptr).to(device), check=False)
         return UnitGraph(pattern, dtype, loops, not graph.directed)
 
     def _draw(self, stream: int, index: int) -> tuple[Any, Any]:

@@ -118,9 +118,10 @@ def fit(
 
     with seeded(seed, device), kept_modes(model), ExitStack() as stack, torch.enable_grad():
         noisy = _noisy_copies(data, p_add, p_del, relation)
-        run = _Run(model, noisy(VALIDATION, 0), task)
+        validated = noisy(VALIDATION, 0)
         if p_add or p_del:
-            stack.enter_context(forgetting(run.predictor))
+            stack.enter_context(forgetting(Predictor(model.eval(), validated, task)))
+        run = _Run(model, validated, task)
         optimizer = torch.optim.Adam(model.parameters(), lr, weight_decay=decay, fused=True)
         step = own_step(inner, task) or run.step
         try:

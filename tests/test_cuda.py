@@ -9,6 +9,7 @@ from torch.testing import assert_close
 from robustgnn import datasets, fit, models, nn, ops
 from robustgnn.graph import prepare
 from robustgnn.training import NodeTask
+from tests.device_jobs import JOBS
 from tests.helpers import FORMATS, random_graph
 from tests.layers import LAYERS
 
@@ -117,3 +118,8 @@ def test_compiled():
         atol=1e-4,
         rtol=1e-4,
     )
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_training_attacks_certificates_and_audits(job):
+    JOBS[job]("cuda")

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from sklearn.metrics import roc_auc_score
 
 ROOT = Path(__file__).parent.parent
 
@@ -49,3 +50,11 @@ def test_the_reproduction_page_shows_the_stored_results(monkeypatch):
     page = runpy.run_path(str(ROOT / "reproduction" / "page.py"))
     text = "".join(path.read_text(encoding="utf-8") for path in page["PAGES"])
     assert page["rewritten"](text) == text and all(t in text for t in page["tables"]().values())
+
+
+def test_a_link_predictor_is_attacked_through_a_task_of_its_own():
+    made = runpy.run_path(str(ROOT / "examples" / "link_prediction.py"))
+    data, model = made["flips"].apply(made["data"]), made["model"].eval()
+    first, second = model(data.x, data.edge_index)[data.edge_label_index[:, data.test_mask]]
+    by_hand = roc_auc_score(data.edge_label[data.test_mask], (first * second).sum(1).detach())
+    assert made["attacked"] == pytest.approx(by_hand) and by_hand < made["clean"] - 0.15

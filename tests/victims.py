@@ -62,3 +62,15 @@ def gcn_normalized(matrix):
     looped = matrix + torch.eye(len(matrix))
     scale = looped.sum(1).rsqrt()
     return scale[:, None] * looped * scale
+
+
+def attributed(weighted=False):
+    """``small()`` with a continuous and a one-hot attribute and a type, the same both ways."""
+    data = small()
+    low, high = data.edge_index.sort(0).values
+    data.edge_type = (low + high) % 2
+    size = 0.5 + (low * 7 + high) % 10 / 10
+    data.edge_attr = torch.cat([size[:, None], torch.eye(2)[(low % 3 == 0).long()]], 1)
+    if weighted:
+        data.edge_weight = 2 * size
+    return data

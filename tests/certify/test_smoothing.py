@@ -10,11 +10,12 @@ import torch
 from torch_geometric.data import Data
 
 from robustgnn import models, nn
-from robustgnn.certify import ABSTAIN, randomized_smoothing
+from robustgnn.certify import ABSTAIN, Certificate, randomized_smoothing
 from robustgnn.graph import SimpleGraph
 from robustgnn.threats import ESTIMATION, Edges
 from tests.helpers import edges
-from tests.victims import Plain, Weighted, small, trained
+from tests.test_released import STORED, released, stored
+from tests.victims import Plain, Weighted, attributed, small, trained
 
 pytestmark = pytest.mark.filterwarnings("ignore:The sample count", "ignore:Every node abstains")
 NOISE = {"p_add": 0.01, "p_del": 0.4}
@@ -150,7 +151,14 @@ def test_a_checkpoint_of_another_run_is_refused_and_kept(tmp_path):
 
 @pytest.mark.parametrize(
     "options",
-    [{"p_add": 0, "p_del": 0}, {"p_del": 40}, {"alpha": 0}, {"samples": 0}, {"mask": "m"}],
+    [
+        {"p_add": 0, "p_del": 0},
+        {"p_del": 40},
+        {"alpha": 0},
+        {"samples": 0},
+        {"mask": "m"},
+        {"max_radius": 10**6},
+    ],
 )
 def test_bad_settings_are_named(options):
     with pytest.raises(ValueError, match=f"'{options.get('mask') or next(iter(options))}'"):
@@ -163,3 +171,65 @@ def test_on_a_gpu(make):
     wanted = randomized_smoothing(trained(make), small(), samples=50)
     found = randomized_smoothing(trained(make).cuda(), small().cuda(), samples=50)
     assert (found.votes - wanted.votes).abs().sum() <= 2
+
+
+def test_a_checkpoint_of_a_defence_that_differs_only_under_noise_is_refused(tmp_path):
+    class Pruning(Plain):
+        most = 320
+
+        def forward(self, x, edge_index):
+            return super().forward(x, edge_index[:, : self.most])
+
+    model, options = Pruning(), {"p_add": 0.1, "samples": 3, "checkpoint": tmp_path / "votes"}
+    randomized_smoothing(model, small(), **options)
+    model.most = 10**6
+    with pytest.raises(ValueError, match="another run"):
+        randomized_smoothing(model, small(), **options)
+
+
+def test_a_checkpoint_of_release_0_1_resumes_only_if_its_votes_come_again(tmp_path, monkeypatch):
+    path, before = tmp_path / "votes", (STORED / "checkpoint-1.npz").read_bytes()
+    path.write_bytes(before)
+    data, model, other = Data(**stored("graph")), released("gcn-jaccard"), released("gcn-jaccard")
+    other.graph.step.threshold = 0.0
+    with pytest.raises(ValueError, match="another run"):
+        randomized_smoothing(other, data, **NOISE, samples=50, checkpoint=path)
+    with monkeypatch.context() as patch, pytest.raises(ValueError, match="too little to tell"):
+        patch.setattr("robustgnn.certify._checkpoint._RECOUNTED", 29)
+        randomized_smoothing(model, data, **NOISE, samples=50, checkpoint=path)
+    assert path.read_bytes() == before
+    resumed = randomized_smoothing(model, data, **NOISE, samples=50, checkpoint=path)
+    assert torch.equal(resumed.votes, randomized_smoothing(model, data, **NOISE, samples=50).votes)
+
+
+def test_a_deleted_edge_does_not_come_back_with_its_weight(tmp_path):
+    class Heavy(torch.nn.Module):
+        """Class 1 unless the graph has an edge of the usual weight at 0-1, and no heavy one."""
+
+        def forward(self, x, edge_index, edge_weight):
+            at = (edge_index.sum(0) == 1) & (edge_weight == 1)
+            return x[:, 0] * (1 - 2 * at.any().float())
+
+    data = Data(torch.full((4, 1), 5.0), edges("0-1, 1-2, 2-3"))
+    data.edge_weight = 1 + (data.edge_index.sum(0) == 1).float()
+    cert = randomized_smoothing(Heavy(), data, 0.6, 0.3, samples=2000)
+    # Once 0-1 is deleted, the noise adds it with the usual weight in 60% of the samples.
+    assert (cert.prediction == 1).all() and (cert.max_del == 0).all() and (cert.max_add > 0).all()
+    cert.save(tmp_path / "c")
+    again = Certificate.load(tmp_path / "c")
+    assert torch.equal(again.radii, cert.radii) and "{'edge_weight': 1.0}" in repr(again)
+
+
+def test_attributes_that_the_model_ignores_change_no_certificate():
+    data = attributed()
+    del data.edge_type
+    plain, found = (randomized_smoothing(trained(), d, samples=300) for d in (small(), data))
+    assert torch.equal(found.radii, plain.radii) and not found.new_edge
+
+
+def test_ratios_over_other_nodes():
+    data = small()
+    cert = randomized_smoothing(trained(), data, samples=300, batch_size=10**9)
+    wanted = ((cert.prediction == data.y) & (cert.max_del >= 1))[data.val_mask].sum() / 16
+    for mask in ("val_mask", data.val_mask, data.val_mask.nonzero()[:, 0]):
+        assert cert.certified_ratio(0, 1, mask=mask) == wanted > 0

@@ -96,3 +96,29 @@ def test_bad_data_is_named_and_the_weights_survive(data, change, message):
     with pytest.raises((ValueError, FloatingPointError), match=message):
         fit(model, data.update(change))
     assert_close(model.state_dict(), before)
+
+
+def test_another_frameworks_training_step_is_not_our_hook(data):
+    class Lightning(GCN):
+        def training_step(self, batch, batch_idx):
+            raise NotImplementedError
+
+    class Unclear(GCN):
+        def training_step(self, batch, i):
+            return self(batch.x, batch.edge_index).sum()
+
+    assert fit(Lightning(12, 16, 2, 3), data, epochs=30).val_accuracy > 0.8
+    with pytest.raises(TypeError, match=r"training_step\(batch, i\) took no step"):
+        fit(Unclear(12, 16, 2, 3), data)
+
+
+def test_without_a_val_mask_part_of_the_training_nodes_validates(data):
+    class Watched(GCN):
+        def before_first_epoch(self, data, optimizer):
+            self.masks = data.train_mask, data.val_mask
+
+    del data.val_mask
+    fit(model := Watched(12, 16, 2, 3), data, epochs=2)
+    train, val = model.masks
+    assert torch.equal(train ^ val, data.train_mask) and "val_mask" not in data
+    assert torch.equal(data.y[val].bincount(), data.y[data.train_mask].bincount() // 4)

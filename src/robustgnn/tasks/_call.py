@@ -21,7 +21,7 @@ _WHOLE = "<data>"
 _EDGES = "edge_index", "adj_t"
 _PER_EDGE = "edge_attr", "edge_weight", "edge_type"
 _KNOWN = "x", *_EDGES, *_PER_EDGE, "batch", "n_id", "pos"
-_FEATURES = "x", "features", "feature", "feats", "feat", "h", "node_features"
+_FEATURES = "x", "features", "feature", "feats", "feat", "h", "node_features", "input"
 
 
 class ModelCall:

@@ -226,7 +226,7 @@ def test_noise_flips_each_pair_of_a_relation_at_its_rate():
     graph = simple_graph(authors(), IN)
     noise, seen = Edges(0, relation=IN).on(authors()).noise(0.2, 0.4), torch.zeros(900)
     for i in range(1500):
-        seen += noise.sample(0, i).edges.bincount(minlength=900)
+        seen += graph.flipped(noise.sample(0, i)).edges.bincount(minlength=900)
     assert_close(
         seen / 1500, torch.where(graph.has(torch.arange(900)), 0.6, 0.2), atol=0.06, rtol=0
     )
@@ -238,7 +238,7 @@ def test_smoothing_votes_on_one_relation_and_its_reverse(tmp_path):
     cert = randomized_smoothing(model, data, 0.01, 0.3, samples=30, relation="holds")
     noise, votes = Edges(0, relation=HOLDS).on(data).noise(0.01, 0.3), torch.zeros(90, 3).long()
     for i in range(30):
-        edges = noise.sample(1, i).edge_index
+        edges = noise.applied(1, i)[HOLDS].edge_index
         out = model(data.x_dict, {**data.edge_index_dict, HOLDS: edges, IN: edges.flip(0)})
         votes[torch.arange(90), out.argmax(1)] += 1
     assert torch.equal(cert.votes, votes) and (cert.labels >= 0).sum() == 30

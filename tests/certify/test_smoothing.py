@@ -23,7 +23,7 @@ NOISE = {"p_add": 0.01, "p_del": 0.4}
 
 def by_loop(model, data, samples):
     noise = Edges(0).on(data).noise(**NOISE)
-    outs = [model.eval()(data.x, noise.sample(ESTIMATION, i).edge_index) for i in range(samples)]
+    outs = [model.eval()(data.x, noise.applied(ESTIMATION, i).edge_index) for i in range(samples)]
     return sum(torch.eye(3).long()[out.argmax(1)] for out in outs)
 
 

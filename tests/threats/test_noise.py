@@ -53,7 +53,7 @@ def test_the_extremes(drawn, undirected):
 def test_a_sample_depends_on_the_seed_the_stream_and_its_index():
     changes = Edges(0).on(small())
     noise = changes.noise(0.01, 0.4, seed=3)
-    alone = Data(edge_index=noise.sample(0, 4).edge_index, num_nodes=80)
+    alone = Data(edge_index=noise.applied(0, 4).edge_index, num_nodes=80)
     assert torch.equal(matrices(noise, 5)[4], dense(alone))
     others = matrices(noise, 5, stream=1), matrices(changes.noise(0.01, 0.4, seed=4), 5)
     assert len(torch.cat([matrices(noise, 5), *others]).unique(dim=0)) == 15
@@ -61,7 +61,9 @@ def test_a_sample_depends_on_the_seed_the_stream_and_its_index():
 
 def test_a_million_nodes_cost_only_the_edges_drawn():
     changes = Edges(0).on(Data(edge_index=edges("0-1"), num_nodes=10**6))
-    assert changes.noise(1e-8, 0).sample(0, 0).edge_index.size(1) == pytest.approx(10_000, rel=0.05)
+    assert changes.noise(1e-8, 0).applied(0, 0).edge_index.size(1) == pytest.approx(
+        10_000, rel=0.05
+    )
     with pytest.raises(ValueError, match="p_add under"):
         changes.noise(0.001, 0)
 

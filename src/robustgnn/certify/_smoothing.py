@@ -155,8 +155,7 @@ def _count(
 
 def _ignores_graph(noise: EdgeNoise, replay: Tensor, clean: Tensor) -> bool:
     """Judged on those of the first samples that differ from the clean graph."""
-    drawn = (noise.sample(SELECTION, index).edges for index in range(len(replay)))
-    differs = [not torch.equal(edges, noise.graph.edges) for edges in drawn]
+    differs = [len(noise.sample(SELECTION, index)) > 0 for index in range(len(replay))]
     return any(differs) and all(agree(logits, clean) for logits in replay[differs])
 
 

@@ -12,7 +12,17 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 from torch_geometric import EdgeIndex
-from torch_geometric.nn import DirGNNConv, FAConv, GCNConv, GINConv, MessagePassing, SAGEConv, aggr
+from torch_geometric.nn import (
+    DirGNNConv,
+    FAConv,
+    GATConv,
+    GATv2Conv,
+    GCNConv,
+    GINConv,
+    MessagePassing,
+    SAGEConv,
+    aggr,
+)
 from torch_geometric.utils import scatter
 
 from .. import ops
@@ -199,7 +209,11 @@ class _Weighting:
                 if not mode.follows(edge_index):  # the layer has rebuilt it, say through NumPy
                     mode.follow(edge_index, self.weights_of(conv, edge_index))
                 if _is_plain_product(conv, **kwargs):
-                    return _product(conv, kwargs["x"][0], edge_index, mode.weights_of(edge_index))
+                    x, weight = kwargs["x"][0], mode.weights_of(edge_index)
+                    if "alpha" not in kwargs:
+                        return _product(conv, x, edge_index, weight)
+                    heads = zip(x.unbind(1), (kwargs["alpha"].t() * weight).unbind(), strict=True)
+                    return torch.stack([_product(conv, h, edge_index, w) for h, w in heads], 1)
         return propagate(edge_index, *args, **kwargs)
 
     def aggregate(
@@ -270,17 +284,22 @@ def _is_plain_gcn(conv: MessagePassing) -> bool:
 
 
 def _is_plain_product(conv: MessagePassing, /, x: Any = None, size: Any = None, **_: Any) -> bool:
-    """Whether ``propagate`` is known to be a plain sum or mean of the neighbours' rows."""
-    if type(conv) not in (SAGEConv, GINConv) or conv.flow != "source_to_target" or conv.explain:
+    """Whether ``propagate`` is known to be a plain sum or mean of the neighbours' rows, or for
+    each head a sum under the attention ``alpha``."""
+    attends = type(conv) in (GATConv, GATv2Conv)
+    is_known = attends or type(conv) in (SAGEConv, GINConv)
+    if not is_known or conv.flow != "source_to_target" or conv.explain:
         return False
-    reduces = type(conv.aggr_module) in (aggr.SumAggregation, aggr.MeanAggregation)
+    kind = type(conv.aggr_module)
+    reduces = kind is aggr.SumAggregation or (kind is aggr.MeanAggregation and not attends)
     own = [*vars(conv).items(), *vars(conv.aggr_module).items()] if reduces else []
     changed = any(
         value
         for name, value in own
         if name.endswith("_hooks") or name in ("message", "aggregate", "update")
     )
-    rows = x[0] is x[1] and x[0].dim() == 2 and x[0].dtype in (torch.float32, torch.float64)
+    is_square = x[1] is not None and len(x[0]) == len(x[1])
+    rows = is_square and x[0].dim() == 2 + attends and x[0].dtype in (torch.float32, torch.float64)
     return reduces and not changed and rows and size is None
 
 

@@ -76,10 +76,10 @@ class EdgeChanges(Changes):
         return self.graph.pairs(ids)
 
     def applied(self, ids: Tensor) -> Any:
-        return self.view.applied(self.graph.flipped(ids))
+        return self.view.applied(ids)
 
     def logits(self, model: FrozenModel, ids: Tensor) -> Tensor:
-        return self.view.logits(model, self.graph.flipped(ids))
+        return self.view.logits(model, ids)
 
     def soft_logits(self, model: FrozenModel, ids: Tensor, amounts: Tensor) -> Tensor:
         return self.view.soft_logits(model, ids, amounts, self._to_layers)

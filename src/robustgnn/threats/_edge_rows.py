@@ -62,33 +62,48 @@ class EdgeRows:
                 self._fills[name] = _as_row(name, given, values)
         return self._fills[name]
 
-    def with_added(
-        self, rows: Tensor | slice, added: Tensor, names: Collection[str]
-    ) -> tuple[Tensor, dict[str, Tensor]]:
-        """The ``edge_index`` of these rows, then of the ``added`` pairs and, in an undirected
-        graph, their reverses; and the attributes with these names."""
+    def with_added(self, added: Tensor, names: Collection[str]) -> tuple[Tensor, dict[str, Tensor]]:
+        """The ``edge_index`` of all rows, then of the ``added`` pairs and, in an undirected graph,
+        their reverses; and the attributes with these names."""
         pairs, kinds = self.graph.pairs(added), self.graph.kinds(added)
         pairs = pairs.flip(0) if self.turned else pairs
         pairs = pairs if self.graph.directed else torch.cat([pairs, pairs.flip(0)], 1)
         found = {}
         for name in names:
-            old = self.attributes[name][rows]
+            old = self.attributes[name]
             if self.filled([name]):
                 new = self.fill(name).expand(pairs.size(1), *old.shape[1:])
             else:
                 new = kinds.to(old).repeat(2 - self.graph.directed)
             found[name] = torch.cat([old, new])
-        return torch.cat([self.index[:, rows], pairs], 1), found
+        return torch.cat([self.index, pairs], 1), found
 
-    def after(
-        self, changed: SimpleGraph, names: Collection[str]
-    ) -> tuple[Tensor, dict[str, Tensor]]:
-        """The rows of a changed graph, sorted by target as aggregators that use ``ptr`` need."""
-        stays = changed.has(self.graph.edges)
-        kept = torch.cat([stays, stays.new_ones(1)])[self.positions].nonzero().flatten()
-        edges, found = self.with_added(kept, changed.edges[~self.graph.has(changed.edges)], names)
-        order = (edges[1] * self.shape[0] + edges[0]).argsort(stable=True)
-        return edges[:, order], {name: values[order] for name, values in found.items()}
+    def _keys(self, edges: Tensor) -> Tensor:
+        return torch.add(edges[0], edges[1], alpha=self.shape[0])
+
+    @cached_property
+    def _by_target(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The rows in order of target, then source; their keys in that order; their positions."""
+        keys, rows = self._keys(self.index).sort(stable=True)
+        return rows, keys, self.positions[rows]
+
+    def after(self, flips: Tensor, names: Collection[str]) -> tuple[Tensor, dict[str, Tensor]]:
+        """The rows once these pairs have flipped, sorted by target as aggregators that use ``ptr``
+        need. The few added rows are merged into the others, which are sorted once."""
+        graph, (rows, keys, positions) = self.graph, self._by_target
+        present = graph.has(flips)
+        stays = torch.ones(len(graph.edges) + 1, dtype=torch.bool, device=flips.device)
+        stays[torch.searchsorted(graph.edges, flips[present])] = False
+        kept = stays.index_select(0, positions).nonzero().flatten()
+        edges, found = self.with_added(flips[~present].sort().values, names)
+        new_keys, new = self._keys(edges[:, len(rows) :]).sort(stable=True)
+        at = torch.searchsorted(keys.index_select(0, kept), new_keys, right=True)
+        at += torch.arange(len(at), device=at.device)
+        is_old = stays.new_ones(len(kept) + len(at)).index_fill(0, at, False)
+        order = at.new_empty(len(is_old)).masked_scatter(is_old, rows.index_select(0, kept))
+        order[at] = len(rows) + new
+        edges = torch.stack([ends.index_select(0, order) for ends in edges])
+        return edges, {name: values.index_select(0, order) for name, values in found.items()}
 
 
 def typical(values: Tensor) -> Tensor:

@@ -16,7 +16,6 @@ from ..graph import (
     SimpleGraph,
     TypedGraph,
     as_stored,
-    compute_dtype,
     edge_keys,
     simple_graph,
 )
@@ -29,7 +28,7 @@ class EdgeView:
     """The edges of ``data`` that a threat may change.
 
     Attributes:
-        graph: Their pairs. A changed graph is another ``SimpleGraph``, from ``graph.flipped``.
+        graph: Their pairs, by whose ids flips are given.
         rows: The rows of each store that holds them, by edge type, or under None for ``Data``.
     """
 
@@ -129,12 +128,12 @@ class EdgeView:
     def takes_prepared(self, model: FrozenModel) -> bool:
         return bool(model.stage and model.stage.takes_prepared) and self.is_bare(model.reads)
 
-    def inputs(self, changed: SimpleGraph, reads: Callable[[str], bool]) -> Inputs:
-        """The attributes of the data that differ in a changed graph, of those that are read."""
+    def inputs(self, flips: Tensor, reads: Callable[[str], bool]) -> Inputs:
+        """The attributes of the data that differ after these flips, of those that are read."""
         if self.is_bare(reads):
-            return self.listing(changed.edge_index)
+            return self.listing(self.graph.flipped(flips).edge_index)
         listed = {
-            key: rows.after(changed, self._names(rows, reads)) for key, rows in self.rows.items()
+            key: rows.after(flips, self._names(rows, reads)) for key, rows in self.rows.items()
         }
         return self._stored(listed)
 
@@ -158,9 +157,9 @@ class EdgeView:
                 found.setdefault(name, {})[key] = value
         return found
 
-    def applied(self, changed: SimpleGraph) -> Any:
-        """A shallow copy of the data with the edges of a changed graph."""
-        result, graph = updated(self.data, self.inputs(changed, lambda _: True)), self.graph
+    def applied(self, flips: Tensor) -> Any:
+        """A shallow copy of the data with these pairs flipped."""
+        result, graph = updated(self.data, self.inputs(flips, lambda _: True)), self.graph
         for key, rows in self.rows.items():
             store = result if key is None else result[key]
             for name in set(edge_keys(rows.store)) - set(rows.attributes):
@@ -173,11 +172,11 @@ class EdgeView:
                 store.num_nodes = count
         return result
 
-    def logits(self, model: FrozenModel, changed: SimpleGraph) -> Tensor:
-        """The model's logits on a changed graph, given in the form that is quickest for it."""
+    def logits(self, model: FrozenModel, flips: Tensor) -> Tensor:
+        """The model's logits after these flips, given in the form that is quickest for it."""
         if self.takes_prepared(model):
-            return model(self.as_edges(changed.prepared(compute_dtype(model.clean.dtype))))
-        return model(self.inputs(changed, model.reads))
+            return model(self.as_edges(self.graph.flipped(flips).prepared(model.clean.dtype)))
+        return model(self.inputs(flips, model.reads))
 
     def as_edges(self, edges: Any) -> Inputs:
         """Of a homogeneous graph, the inputs in which ``edges`` stands for the stored ones."""
@@ -199,7 +198,7 @@ class EdgeView:
         absent = (~present).nonzero().flatten()
         added = [amounts.index_select(0, absent)] * (2 - graph.directed)
         names = self._names(own, lambda name: name == "edge_type" or model.reads(name))
-        edges, inputs = own.with_added(slice(None), ids[absent], names)
+        edges, inputs = own.with_added(ids[absent], names)
         weight = torch.cat([kept.index_select(0, own.positions), *added]).to(model.clean.dtype)
         weight = weight * inputs.pop("adj_t") if "adj_t" in inputs else weight
         takes_weight = "edge_weight" in inputs or accepts(model.model, "edge_weight")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .._random import derived_seed, seeded
-from ..graph import Pattern, SimpleGraph, UnitGraph, check_count, check_probabilities
+from ..graph import Pattern, UnitGraph, check_count, check_probabilities
 from ..tasks import FrozenModel
 from ._base import Noise
 from ._edge_view import EdgeView
@@ -51,17 +50,14 @@ class EdgeNoise(Noise):
         self._looped = np.zeros(graph.shape[0], bool)
         self._looped[graph.loops.numpy(force=True)] = True
 
-    def sample(self, stream: int, index: int) -> SimpleGraph:
-        (kept, added), edges, device = (
-            self._draw(stream, index),
-            self._edges,
-            self.graph.edges.device,
-        )
+    def sample(self, stream: int, index: int) -> Tensor:
+        """The ids of the pairs that flip."""
+        (kept, added), edges = self._draw(stream, index), self._edges
         added = added[(added < edges[-1]) & ~np.isin(added, edges, assume_unique=True)]
-        if self.view.only_type is not None:
-            added = added[self.view.may_add(torch.from_numpy(added).to(device)).numpy(force=True)]
-        ids = np.sort(np.concatenate([edges[:-1][kept[:-1]], added]))
-        return replace(self.graph, edges=torch.from_numpy(ids).to(device))
+        added, removed = (
+            torch.from_numpy(ids).to(self.graph.edges) for ids in (added, edges[:-1][~kept[:-1]])
+        )
+        return torch.cat([removed, added[self.view.may_add(added)]])
 
     def applied(self, stream: int, index: int) -> Any:
         return self.view.applied(self.sample(stream, index))

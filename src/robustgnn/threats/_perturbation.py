@@ -162,7 +162,7 @@ class Perturbation:
         """A shallow copy of ``data`` with the edges changed, and sorted by target. Kept edges keep
         their weights and attributes, and added ones get :attr:`new_edge`."""
         view = self.view(data)
-        return view.applied(view.graph.flipped(self.ids(view, check_split)))
+        return view.applied(self.ids(view, check_split))
 
     def save(self, path: FilePath) -> None:
         """Writes an ``.npz`` archive, atomically, under exactly this name."""

@@ -2,14 +2,12 @@ import statistics
 from functools import partial
 
 import pytest
-import torch
 from torch_geometric.nn import GATConv
 
 from robustgnn import audit, fit, models
 from robustgnn.attack import AdaptiveAttack, Metattack, Nettack
 from robustgnn.certify import randomized_smoothing
 from robustgnn.evaluation import _measure
-from robustgnn.evaluation._identity import identity
 from tests.victims import Plain, accuracy, small
 
 quick = partial(audit, seeds=1, fit_options={"epochs": 10}, adaptive_options={"epochs": 2})
@@ -78,7 +76,7 @@ def test_a_model_that_ignores_the_graph_gets_no_perfect_score():
         for test in ("evasion", "adaptive", "certified"):
             assert report.score(name, test) == ("not applicable", None, None)
         assert report.score(name, "poisoning").mean > 0
-    assert [row[0] for row in report.table()[1:] if "*" not in row[1]] == [report.table()[1][0]]
+    assert [row[0] for row in report.table()[1:] if "*" not in row[1]] == ["mlp", "constant"]
     assert quick(chosen, small(), tests=["adaptive"]).score("mine").mean is None
 
 
@@ -148,20 +146,18 @@ def test_no_cell_is_reused_after_a_change(ran, tmp_path, monkeypatch):
     assert reruns()
 
 
-def test_identity_reads_code_and_not_addresses():
-    def make(body):
-        scope = {"torch": torch, "__name__": "mine"}
-        exec(f"class M(torch.nn.Module):\n def forward(self, x): return {body}", scope)
-        return scope["M"]()
-
-    assert identity(make("x + 1")) == identity(make("x + 1")) != identity(make("x + 2"))
-
-
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
         ({"models": "gnc"}, "no model 'gnc'"),
-        ({"models": {"m": Plain()}}, "function that makes a new model"),
+        ({"models": {"m": 3}}, "function that makes a new one"),
+        ({"models": Plain(features=-1)}, "not trained"),
+        ({"metric": "auc"}, "'metric'"),
+        ({"metric": "roc_auc", "targets": [3]}, "needs two classes"),
+        ({"class_weight": [1, 2]}, "'class_weight'"),
+        ({"train": print}, "dict by label"),
+        ({"models": {"m": Plain()}, "train": {"m": print}}, "never trained"),
+        ({"targets": 2.5}, "'targets'"),
         ({"budgets": [2.5]}, "'budget'"),
         ({"tests": ["evade"]}, "'tests'"),
         ({"certify": {"p": 1}}, "'certify'"),

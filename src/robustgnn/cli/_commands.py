@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from functools import partial
 from typing import Any
 
 from torch.nn import Module
@@ -12,7 +13,7 @@ from .. import attack as attacks
 from .. import evaluation
 from .._ranks import Ranks
 from ..certify import check_settings, randomized_smoothing
-from ..tasks import labelled
+from ..tasks import node_list, task_for
 from ..training import fit
 from . import _data, _outputs
 from ._factories import recipe
@@ -34,9 +35,19 @@ MODELS = {False: ["gcn", "graphsage", "robust"], True: ["han", "han-rohe", "han-
 def audit(args: Namespace) -> None:
     _outputs.check_audit(args)
     data = _data.load(args)
+    models = {name: recipe(name) for name in args.models or MODELS[isinstance(data, HeteroData)]}
+    if args.trained:
+        factories = [name for name in models if ":" in name]
+        if not factories:
+            raise ValueError(
+                "--trained needs --models module:factory, which returns a trained model"
+            )
+        models |= {name: evaluation.build_model(models[name], data, 0) for name in factories}
     report = evaluation.audit(
-        {name: recipe(name) for name in args.models or MODELS[isinstance(data, HeteroData)]},
+        models,
         data,
+        metric=args.metric,
+        class_weight=args.class_weight,
         relation=args.relation,
         seeds=args.seeds,
         budgets=args.budgets,
@@ -79,19 +90,22 @@ def attack(args: Namespace) -> None:
     call.changes(data, budget)
     if typed and not args.targets:
         raise ValueError("A heterogeneous graph is attacked one node at a time: pass --targets")
-    model = _model(args, data)
+    task = task_for(data, None, args.metric)
+    nodes = args.targets or task.labelled(data, "test_mask")[0].tolist()
+    nodes = node_list(nodes, len(task.labels(data)))
+    model, came_trained = _model(args, data)
+    clean = evaluation.score(model, data, (), nodes, task=task)
     seen = None if args.attack == "metapath-fgsm" else model
-    found: Any = call(data, budget, model=seen, targets=args.targets)
+    found: Any = call(data, budget, model=seen, targets=args.targets, task=task)
     flips = list(found.values()) if args.targets else [found]
     for p in flips if args.out else []:
         p.save(args.out / f"{p.target}.npz" if args.targets else args.out)
-    nodes = list(found) if args.targets else labelled(data, "test_mask")[0].tolist()
-    print(*flips, f"Accuracy on {len(nodes):,} nodes:", sep="\n")
-    print(f"  clean     {evaluation.accuracy(model, data, (), nodes, relation=args.relation):.1%}")
-    print(f"  attacked  {evaluation.accuracy(model, data, flips):.1%}")
-    if args.attack == "metattack" and not args.trained:
+    print(*flips, f"{task.metric.title} on {len(nodes):,} nodes:", sep="\n")
+    print(f"  clean     {clean:.1%}")
+    print(f"  attacked  {evaluation.score(model, data, flips, task=task):.1%}")
+    if args.attack == "metattack" and not came_trained:
         poisoned = found.apply(data)
-        print(f"  retrained {evaluation.accuracy(_model(args, poisoned), poisoned):.1%}")
+        print(f"  retrained {evaluation.score(_model(args, poisoned)[0], poisoned, task=task):.1%}")
 
 
 def certify(args: Namespace) -> None:
@@ -102,7 +116,7 @@ def certify(args: Namespace) -> None:
     options = (
         {key: noise[key] for key in ("p_add", "p_del", "relation")} if args.train_with_noise else {}
     )
-    model = _model(args, data, **options)
+    model = _model(args, data, **options)[0]
     ranks = Ranks(args.distributed)
     if ranks.count > 1:  # training need not repeat exactly on another device
         model.load_state_dict(
@@ -121,11 +135,22 @@ def _noise(args: Namespace) -> dict[str, Any]:
     return {name: getattr(args, name) for name in ("p_add", "p_del", "samples", "alpha")}
 
 
-def _model(args: Namespace, data: Data, **options: Any) -> Module:
+def _model(args: Namespace, data: Data, **options: Any) -> tuple[Module, bool]:
+    """The trained model, and whether it came so from the user's file."""
     name = args.model or MODELS[isinstance(data, HeteroData)][0]
     if args.trained and ":" not in name:
         raise ValueError("--trained needs --model module:factory, which returns a trained model")
-    model = evaluation.build_model(recipe(name), data, args.seed)
-    if not args.trained:
-        fit(model, data, seed=args.seed, epochs=args.epochs, progress=args.progress, **options)
-    return model
+    source = recipe(name)
+    build = partial(evaluation.build_model, source, data)
+    if args.trained or isinstance(source, Module):
+        return build(args.seed), True
+    task = task_for(data, None, args.metric, args.class_weight)
+    if ":" in name and evaluation.returns_trained(build, data, task):
+        raise ValueError(
+            f"{name} returns a model that is trained already. Pass --trained to judge it as it is, "
+            "or let it return a new one"
+        )
+    model = build(args.seed)
+    options |= {"seed": args.seed, "epochs": args.epochs, "progress": args.progress}
+    fit(model, data, task=task, **options)
+    return model, False

@@ -15,11 +15,18 @@ import torch.distributed as dist
 
 from .. import __version__, models
 from ..evaluation import ATTACKS, TESTS
+from ..tasks import METRICS
 from . import _commands, _data, _info
 
 _EXIT_CODES = (
     "Exit codes: 0 done; 1 it ran, but something failed; 2 bad arguments or input; 130 interrupted."
 )
+_METRIC_HELP = {
+    "audit": "to train for, attack and rank by (default: accuracy; if one class has over 70%% of "
+    "the nodes, roc_auc or balanced_accuracy)",
+    "attack": "to train for, lower and report (default: accuracy)",
+    "certify": "that picks the best epoch of training (default: accuracy)",
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -31,6 +38,10 @@ def budget(text: str) -> int | float | str:
     if text.endswith("%"):
         return round(float(text[:-1]) / 100, 12)
     return text if text == "degree" else int(text) if text.isdecimal() else float(text)
+
+
+def class_weight(text: str) -> str | list[float]:
+    return text if text == "balanced" else [float(weight) for weight in text.split(",")]
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -54,6 +65,11 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument("--relation", help="to change, such as writes (default: the largest)")
         sub.add_argument("--device", default="cpu", help="such as cuda (default: cpu)")
         sub.add_argument("--epochs", type=int, help="of training (default: the model's own)")
+        sub.add_argument("--metric", choices=METRICS, help=_METRIC_HELP[name])
+        sub.add_argument(
+            "--class-weight", type=class_weight, help="for training: balanced, or such as 1,5"
+        )
+        sub.add_argument("--trained", action="store_true", help="factories return trained models")
         sub.add_argument(
             "--progress", action=argparse.BooleanOptionalAction, help="default: on a terminal"
         )
@@ -62,7 +78,6 @@ def _parser() -> argparse.ArgumentParser:
 
     def one_model(add: Any) -> None:
         add("--model", help="default: gcn, or on a heterogeneous graph han")
-        add("--trained", action="store_true", help="the factory returns a trained model")
         add("--seed", type=int, default=0, help="default: 0")
 
     def noise(add: Any) -> None:
@@ -71,7 +86,7 @@ def _parser() -> argparse.ArgumentParser:
         add("--samples", type=int, default=10_000, help="noisy graphs (default: 10000)")
         add("--alpha", type=float, default=0.01, help="a node's chance of error (default: 0.01)")
 
-    add = command("audit", "Train and attack several models, and compare their worst cases.")
+    add = command("audit", "Attack several models, and compare their worst cases.")
     add("--models", nargs="+", metavar="MODEL", help=f"default: {plain}, or {typed}")
     add("--seeds", type=int, default=3, help="how many (default: 3)")
     add("--budgets", nargs="+", type=budget, help=f"each {sizes} (default: 5%%)")
@@ -82,7 +97,7 @@ def _parser() -> argparse.ArgumentParser:
     noise(add)
     add("--out", type=Path, metavar="FOLDER", help="for report.html, .json and .csv, and to resume")
 
-    add = command("attack", "Attack one model, and report its accuracy before and after.")
+    add = command("attack", "Attack one model, and report its score before and after.")
     add("--attack", choices=_commands.ATTACKS, default="adaptive", help="default: adaptive")
     add("--budget", type=budget, help=f"{sizes} (default: 5%%, or the degree)")
     add("--targets", nargs="+", type=int, metavar="NODE", help="attack each of these nodes alone")

@@ -1,12 +1,13 @@
 """Measures of graphs, attacks and models."""
 
 from ._audit import ATTACKS, TESTS, audit
-from ._audited import build_model
 from ._enlargement import Enlargement, perturbation_enlargement
 from ._homophily import ChangeAnalysis, analyze_changes, homophily_ratio
+from ._recipes import build_model
 from ._report import Report
 from ._results import Cell
 from ._score import accuracy, score
+from ._trained import returns_trained as returns_trained
 
 __all__ = [
     "ATTACKS",

@@ -1,13 +1,13 @@
-"""The attacks that an audit transfers to every model, and the nodes that it scores."""
+"""The attacks that an audit transfers to every model."""
 
 from __future__ import annotations
 
+import statistics
 from dataclasses import asdict, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
-import torch
-from torch_geometric.data import Data
+from torch import Tensor
 
 from ..attack import (
     AdaptiveAttack,
@@ -17,115 +17,105 @@ from ..attack import (
     Nettack,
     Perturbation,
     TransferredPRBCD,
-    select_targets,
 )
-from ..graph import Relation, SimpleGraph
-from ..tasks import classes, labelled, node_list
+from ..threats import EdgeChanges
 from ._enlargement import perturbation_enlargement
 from ._homophily import analyze_changes
-from ._store import Store
+from ._setup import Setup
+from ._threats import AuditedThreat
 
 AUTO_FLIP_PAIRS = 2e10
 """Flips × node pairs: past this, which takes some ten minutes, Metattack runs on request only."""
 
 
 class SharedAttacks:
-    """One seed's attacks, each made once. A targeted attack has a graph for each target."""
+    """One seed's attacks, each made once. A targeted attack has a graph for each target.
 
-    def __init__(
-        self,
-        data: Data,
-        graph: SimpleGraph,
-        mask: str,
-        targets: Any,
-        seed: int,
-        store: Store,
-        progress: bool | None,
-        metapaths: Any = None,
-    ) -> None:
-        self.data, self.mask, self.seed, self.store = data, mask, seed, store
-        self.relation = graph.key if isinstance(graph, Relation) else None
-        self.metapaths = metapaths
-        self.options: dict[str, Any] = {"seed": seed, "progress": progress}
-        if isinstance(targets, int):
-            targets = select_targets(data, targets, mask=mask, seed=seed)
-        self.targets = None if targets is None else node_list(targets, graph.num_nodes)
-        self.nodes = labelled(data, mask)[0].tolist() if self.targets is None else self.targets
-        if not self.nodes or (classes(data)[self.nodes] < 0).any():
-            raise ValueError("Expected 'targets' to be at least one node, each with a label")
-        self.made: dict[Any, list[Perturbation]] = {}
+    Attributes:
+        nodes: Those that are scored: the targets, or all under the mask.
+    """
 
-    def flips(self, attack: str, budget: Any) -> list[Perturbation]:
-        key = attack, budget, type(budget).__name__, self.seed, self.targets and tuple(self.targets)
-        if key not in self.made:
-            run = cache(partial(self._run, attack, budget))
-            if self.targets is None:
-                made = [self.store.perturbation((*key, None), run)]
-            else:
+    def __init__(self, setup: Setup, seed: int, targets: list[int] | None) -> None:
+        self.setup = setup
+        self.seed = seed
+        self.targets = targets
+        self.nodes: list[int] = targets or setup.task.split(setup.data, setup.mask).tolist()
+        self.options: dict[str, Any] = {"seed": seed, "progress": setup.progress}
+        self.made: dict[tuple[str, str], list[Perturbation]] = {}
+
+    def flips(self, attack: str, threat: AuditedThreat) -> list[Perturbation]:
+        if (attack, threat.label) not in self.made:
+            run = cache(partial(self._run, attack, threat))
+            key = attack, threat.threat, self.seed, self.targets
+            makers: dict[Any, Any] = {None: run}
+            if self.targets is not None:
                 makers = {v: partial(lambda v: run()[v], v) for v in self.targets}
-                made = [self.store.perturbation((*key, v), make) for v, make in makers.items()]
-            self.made[key] = made
-        return self.made[key]
+            self.made[attack, threat.label] = [
+                self.setup.store.perturbation((*key, v), make) for v, make in makers.items()
+            ]
+        return self.made[attack, threat.label]
 
     def on_cpu(self) -> dict[Any, list[Perturbation]]:
         """What has been made, to send to other ranks."""
-        return {
-            key: [replace(p, added=p.added.cpu(), removed=p.removed.cpu()) for p in flips]
-            for key, flips in self.made.items()
-        }
+
+        def moved(p: Perturbation) -> Perturbation:
+            tensors: Any = {k: v.cpu() for k, v in vars(p).items() if isinstance(v, Tensor)}
+            return replace(p, **tensors)
+
+        return {key: list(map(moved, flips)) for key, flips in self.made.items()}
 
     def adaptive(self, options: dict[str, Any]) -> Attack:
-        if self.relation is None:
-            return AdaptiveAttack(mask=self.mask, **self.options, **options)
-        return MetapathFGSM(
-            relation=self.relation, metapaths=self.metapaths, **self.options, **options
-        )
+        if self.setup.relation is None:
+            return AdaptiveAttack(mask=self.setup.mask, **self.options, **options)
+        return MetapathFGSM(metapaths=self.setup.metapaths, **self.options, **options)
 
-    def _run(self, attack: str, budget: Any) -> Any:
-        if self.relation is not None:
-            return self.adaptive({})(self.data, budget, targets=self.targets)
-        calls = {"metattack": Metattack, "nettack": Nettack}
-        call: Any = calls.get(attack, partial(TransferredPRBCD, mask=self.mask))
-        return call(**self.options)(self.data, budget, targets=self.targets)
+    def _run(self, name: str, threat: AuditedThreat) -> Any:
+        setup = self.setup
+        kinds: dict[str, Any] = {
+            "metattack": Metattack,
+            "nettack": Nettack,
+            "prbcd": partial(TransferredPRBCD, mask=setup.mask),
+            "metapath-fgsm": partial(MetapathFGSM, metapaths=setup.metapaths),
+        }
+        attack = kinds[name](**self.options)
+        return attack(setup.data, threat.threat, targets=self.targets, task=setup.task)
 
-    def scored(self, perturbation: Perturbation) -> list[int]:
-        return self.nodes if perturbation.target is None else [perturbation.target]
+    @cached_property
+    def _surrogate_logits(self) -> Tensor:
+        return Nettack(seed=self.seed).surrogate_logits(self.setup.data)
 
-    def analysis(self, attack: str, budget: Any) -> dict[str, Any]:
-        """Predictions are those of Nettack's surrogate."""
-        if self.relation is not None:
-            flips = self.flips(attack, budget)
-            added = any(p.added.numel() for p in flips)
-            grown = (
-                perturbation_enlargement(self.data, flips, metapaths=self.metapaths)
-                if added
-                else []
-            )
+    def analysis(self, attack: str, threat: AuditedThreat) -> dict[str, Any]:
+        """What kind of changes an attack made. Predictions are those of Nettack's surrogate."""
+        data, flips = self.setup.data, self.flips(attack, threat)
+        if self.setup.relation is not None:
+            if not any(p.added.numel() for p in flips):
+                return {"enlargement": []}
             named = [
                 {
                     **asdict(e),
                     "metapath": " ".join([*(k[0] for k in e.metapath), e.metapath[-1][2]]),
                 }
-                for e in grown
+                for e in perturbation_enlargement(data, flips, metapaths=self.setup.metapaths)
             ]
             return {"enlargement": named}
-        predicted = Nettack(seed=self.seed).surrogate_logits(self.data)
-        found = asdict(analyze_changes(self.data, self.flips(attack, budget), predicted))
+        found = asdict(analyze_changes(data, flips, self._surrogate_logits))
         for key in ("target_degrees", "gambit_degrees"):
-            found[f"median_{key[:-1]}"] = float(torch.tensor(found.pop(key)).double().median())
+            degrees = found.pop(key)
+            found[f"median_{key[:-1]}"] = float(statistics.median_low(degrees)) if degrees else None
         return {key: value if value == value else None for key, value in found.items()}  # NaN
 
 
-def default_attacks(data: Data, graph: SimpleGraph, targeted: bool, flips: int) -> tuple[str, str]:
-    """For evasion and for poisoning: the strongest that this graph allows."""
-    if isinstance(graph, Relation):
+def default_attacks(setup: Setup, targeted: bool) -> tuple[str, str]:
+    """For evasion and for poisoning: the strongest that this graph and every threat allow."""
+    if setup.relation is not None:
         return "metapath-fgsm", "metapath-fgsm"
-    if graph.directed:
+    if any(isinstance(t.changes, EdgeChanges) and t.changes.graph.directed for t in setup.threats):
         return "prbcd", "prbcd"
     if targeted:
         return "nettack", "nettack"
     try:
-        Metattack.check_size(data)
+        Metattack.check_size(setup.data)
     except ValueError:
         return "prbcd", "prbcd"
-    return "prbcd", "metattack" if flips * graph.num_pairs <= AUTO_FLIP_PAIRS else "prbcd"
+    work = max(threat.most for threat in setup.threats) * setup.graph.num_pairs
+    return "prbcd", "metattack" if work <= AUTO_FLIP_PAIRS else "prbcd"

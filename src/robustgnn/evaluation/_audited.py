@@ -1,132 +1,157 @@
-"""One model with one seed, built and trained only when a result needs it."""
+"""A model under audit, built and trained only when a result needs it."""
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable
+import copy
 from functools import cached_property, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import Module
-from torch_geometric.data import Data, HeteroData
 
 from .._random import seeded
-from ..graph import Relation, SimpleGraph, default_metapaths, node_store
-from ..models import create_for, names, widths_of
-from ..tasks import agree, frozen
-from ..threats import Edges
+from ..tasks import NodeClassification, Task, agree, frozen
 from ..training import fit
-from ._identity import identity
-from ._store import Store
+from . import _behaviour
+from ._recipes import Recipe, Train, all_seeded, build_model, is_factory
+from ._results import CHECKPOINT, FIT, INSTANCE, OWN_TRAINING
+from ._setup import Setup
+from ._trained import returns_trained
 
-Recipe = str | Callable[..., Module]
-
-
-def check_recipe(recipe: Any, data: Any) -> None:
-    known = names(isinstance(data, HeteroData))
-    if isinstance(recipe, str) and recipe not in known:
-        raise ValueError(
-            f"There is no model {recipe!r} for {type(data).__name__}. The names are: "
-            + ", ".join(known)
-        )
-    if isinstance(recipe, Module) or not (isinstance(recipe, str) or callable(recipe)):
-        raise TypeError(
-            f"Expected a model's name, or a function that makes a new model, got a "
-            f"{type(recipe).__name__}: an audit trains it afresh for each seed and attack. To "
-            "attack a trained model, use robustgnn.attack.AdaptiveAttack"
-        )
+_COMPARED_EPOCHS = 4
 
 
-def build_model(
-    recipe: Recipe, data: Data | HeteroData, seed: int, metapaths: Any = None
-) -> Module:
-    """A model by name, from ``recipe()``, or from ``recipe(in_channels, out_channels)``."""
-    check_recipe(recipe, data)
-    if isinstance(recipe, str):
-        typed = isinstance(data, HeteroData)
-        options = {"metapaths": metapaths or default_metapaths(data)} if typed else {}
-        return create_for(recipe, data, seed, **options)
-    x = node_store(data).x
-    with seeded(seed, x.device):
-        parameters = inspect.signature(recipe).parameters.values()
-        needs = any(p.default is p.empty and p.kind < p.KEYWORD_ONLY for p in parameters)
-        model = recipe(*widths_of(data)) if needs else recipe()
-    if not isinstance(model, Module):
-        raise TypeError(f"Expected the factory to return a Module, got {type(model).__name__}")
-    return model.to(x.device)
+class ModelSource:
+    """Where the models of one row of the table come from, and how they are trained."""
+
+    def __init__(self, setup: Setup, recipe: Recipe, train: Train | None) -> None:
+        self.setup = setup
+        self.recipe = recipe
+        self.train = train
+        self.task = _for_library_model(setup.task) if isinstance(recipe, str) else setup.task
+        if isinstance(recipe, Module) and any(map(torch.nn.parameter.is_lazy, recipe.parameters())):
+            raise ValueError(
+                f"This {type(recipe).__name__} has layers without weights, so it is not trained, "
+                "and an instance is judged as it is. Pass a function that makes it"
+            )
+
+    def build(self, seed: int) -> Module:
+        setup = self.setup
+        return build_model(self.recipe, setup.data, seed, setup.metapaths, task=self.task)
+
+    @cached_property
+    def kind(self) -> str:
+        """How the models get their weights. It raises if the factory is of no use."""
+        if isinstance(self.recipe, Module):
+            return INSTANCE
+        if is_factory(self.recipe):
+            if self.train is None and returns_trained(self.build, self.setup.data, self.task):
+                return CHECKPOINT
+            first, second = self.build(0), self.build(0)
+            trainable = {id(weight) for weight in first.parameters() if weight.requires_grad}
+            if trainable & {*map(id, second.parameters())}:
+                raise ValueError(
+                    "The factory must make a new model each time, but two share weights. To judge "
+                    "a trained model as it is, pass the instance itself"
+                )
+        return FIT if self.train is None else OWN_TRAINING
+
+    @property
+    def is_trained(self) -> bool:
+        """Whether the models come trained, and are judged as they are."""
+        return self.kind in (INSTANCE, CHECKPOINT)
+
+
+def _for_library_model(task: Task) -> Task:
+    """The task without what it says of the output of the user's models. Ours return logits."""
+    plain: Any = copy.copy(task)
+    plain.output = None
+    plain.read = partial(NodeClassification.read, plain)
+    return plain
 
 
 class AuditedModel:
-    def __init__(
-        self,
-        recipe: Recipe,
-        data: Data,
-        graph: SimpleGraph,
-        seed: int,
-        options: dict[str, Any],
-        store: Store,
-        metapaths: Any = None,
-    ) -> None:
-        self.recipe, self.data, self.graph, self.seed = recipe, data, graph, seed
-        self.build = partial(build_model, recipe, data, seed, metapaths)
-        self.options, self.store = {"seed": seed, **options}, store
+    """One model with one seed."""
+
+    def __init__(self, source: ModelSource, seed: int) -> None:
+        self.source = source
+        self.seed = seed
+        self.setup = source.setup
+        self.task = source.task
         self._failure: Exception | None = None
 
-    @cached_property
-    def known_by(self) -> tuple[str, Tensor]:
-        """The untrained model's fingerprint, and some of its logits."""
-        model = self.build()
-        if not isinstance(self.recipe, str):
-            again = self.build()
-            if {*map(id, model.parameters())} & {
-                id(p) for p in again.parameters() if p.requires_grad
-            }:
-                raise ValueError(
-                    "The factory must make a new model each time, but two share weights"
-                )
-        if self.store.folder is None:
-            return "", torch.zeros(0)
-        lazy = torch.nn.parameter.is_lazy
-        before = None if any(map(lazy, model.parameters())) else identity(model)
-        with (
-            seeded(self.seed, self.graph.edges.device),
-            frozen(model, self.data) as call,
-            torch.no_grad(),
-        ):
-            probe = call.clean[:256].cpu().double()
-        return before or identity(model), probe
+    def _fit(self, model: Module, data: Any, **changed: Any) -> Any:
+        options = {"progress": self.setup.progress, **self.setup.fit_options, **changed}
+        with all_seeded(self.seed, self.setup.edges.device):
+            return fit(model, data, task=self.task, seed=self.seed, **options)
 
-    def trained_on(self, data: Data) -> Module:
-        model = self.build()
-        fit(model, data, **self.options)
-        return model
+    def trained_on(self, data: Any) -> Module:
+        """A new model, trained on this graph."""
+        model = self.source.build(self.seed)
+        if self.source.train is None:
+            self._fit(model, data)
+            return model
+        with all_seeded(self.seed, self.setup.edges.device), torch.enable_grad():
+            result = self.source.train(model, data.clone())  # it may edit what it is given
+        parts = result if isinstance(result, tuple) else [result]
+        return next((part for part in parts if isinstance(part, Module)), model)
 
     @cached_property
     def model(self) -> Module:
         """Trained on the clean graph. A failure is not tried again."""
         if self._failure is not None:
             raise self._failure
+        source, data = self.source, self.setup.data
         try:
-            if not isinstance(self.recipe, str):
-                return self.trained_on(self.data)
-            model = self.build()
-            key = self.known_by[0], self.seed
-            self.store.train(key, model, lambda: fit(model, self.data, **self.options))
+            if source.is_trained:
+                return source.build(self.seed)
+            if is_factory(source.recipe) or source.train:
+                return self.trained_on(data)
+            model = source.build(self.seed)
+            self.setup.store.train((self.known_by,), model, lambda: self._fit(model, data))
             return model
         except Exception as error:
             self._failure = error
             raise
 
     @cached_property
+    def known_by(self) -> str:
+        """A name under which the cache holds this model's results, and no other model's."""
+        source, setup = self.source, self.setup
+        if setup.store.folder is None:
+            return ""
+        exact: list[Any] = [source.kind, self.seed]
+        if source.kind == FIT and isinstance(source.recipe, str):  # the store knows our source
+            untrained = source.build(self.seed)
+            clean = _behaviour.responses(untrained, setup.data, self.task, ())
+            return setup.store.recognise([*exact, source.recipe], clean)
+        if source.is_trained:
+            found = self._responses(self.model)
+            return setup.store.recognise([*exact, _behaviour.weights(self.model)], found)
+        untrained = source.build(self.seed)
+        exact += [_behaviour.settings(untrained), _behaviour.weights(untrained)]
+        if source.kind == OWN_TRAINING:  # only a whole run shows what a function does
+            return setup.store.recognise(exact, self._responses(self.model))
+        changed = setup.edges.applied(_behaviour.changed_graphs(setup.edges)[0])
+        found = self._after_a_few_epochs(setup.data) + self._after_a_few_epochs(changed)
+        return setup.store.recognise(exact, found)
+
+    def _responses(self, model: Module) -> list[Tensor]:
+        others = [threat.changes for threat in self.setup.threats if not threat.flips_edges]
+        return _behaviour.responses(model, self.setup.data, self.task, [self.setup.edges, *others])
+
+    def _after_a_few_epochs(self, data: Any) -> list[Tensor]:
+        model = self.source.build(self.seed)
+        course = self._fit(model, data, epochs=_COMPARED_EPOCHS, progress=False)
+        return [torch.tensor(course.train_losses), *self._responses(model)]
+
+    @cached_property
     def ignores_graph(self) -> bool:
         """Whether the trained model gives the same logits with many edges added, and with none."""
-        relation = self.graph.key if isinstance(self.graph, Relation) else None
-        changes = Edges(0, relation=relation).on(self.data)
-        with frozen(self.model, self.data) as held, torch.no_grad(), seeded(0, changes.device):
-            added = changes.anywhere().sample(self.graph.num_nodes).unique()
-            for ids in (added, changes.graph.edges):
+        changes = self.setup.edges
+        with frozen(self.model, changes.data, self.task) as held, torch.no_grad():
+            for ids in (_behaviour.changed_graphs(changes)[1], changes.graph.edges):
                 with seeded(0, changes.device):
                     if not agree(changes.logits(held, ids), held.clean):
                         return False

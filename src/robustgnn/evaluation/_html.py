@@ -6,12 +6,11 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from itertools import zip_longest
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ._results import ATTACKED, OK, Cell, budget_label, grouped, score
-
-if TYPE_CHECKING:
-    from ._report import Report
+from ._results import ATTACKED, OK, Cell, budget_label, score
+from ._tables import Tables
+from ._wording import notes, summary
 
 _COLOURS = dict(zip(ATTACKED, ("#0072b2", "#e69f00", "#c0392b"), strict=True))
 _STYLE = """
@@ -29,40 +28,43 @@ figcaption { font-weight: 600 } svg { font-size: 11px; max-width: 100% }
 """
 
 
-def page(report: Report) -> str:
-    models, floor = grouped(report.cells), report.score(report.floor, "clean").mean
-    models.pop(report.floor)
+def page(tables: Tables, changes: list[dict[str, Any]]) -> str:
+    baselines = tables.floor, tables.constant_label
+    models = {name: c for name, c in tables.models.items() if name not in baselines}
     parts = [
         "<h1>Robustness audit</h1>",
-        f"<p>{'<br>'.join(map(escape, report.summary()))}</p>",
-        _table(report.table(), "lead"),
+        f"<p>{'<br>'.join(map(escape, summary(tables)))}</p>",
+        _table(tables.scores(), "lead"),
         "<p>A model under the floor is worse, under attack, than one that ignores the graph.</p>",
-        *(f"<p>{escape(note)}</p>" for note in report.notes()),
+        *(f"<p>{escape(note)}</p>" for note in notes(tables)),
     ]
-    if any(cell.test in ATTACKED for cell in report.cells):
+    if tables.num_classes:
+        parts += ["<h2>Recall of each class</h2>", _table(tables.recalls())]
+    if any(cell.test in ATTACKED for cell in tables.cells):
         keys = [f'<b style="color:{colour}">● {test}</b>' for test, colour in _COLOURS.items()]
         parts += [
-            f"<h2>Accuracy by budget</h2><p>{' &nbsp; '.join(keys)} &nbsp; ┄ the floor</p>",
-            _panels({name: _curves(list(c.values()), floor) for name, c in models.items()}),
+            f"<h2>{escape(tables.title)} by budget</h2>",
+            f"<p>{' &nbsp; '.join(keys)} &nbsp; ┄ the floor</p>",
+            _panels({name: _curves(list(c.values()), tables) for name, c in models.items()}),
         ]
-    if report.about["smoothing"]:
+    if tables.about["smoothing"]:
         parts += [
             "<h2>Certificates</h2><p>The percentage of the scored nodes that the smoothed model "
             "gets right with a certificate, by added edges (rows) and deleted edges (columns).</p>",
             _panels({name: _heat_map(columns["certified"]) for name, columns in models.items()}),
         ]
-    if not report.about.get("relation"):
+    if not tables.about.get("relation"):
         parts += [
-            f"<h2>Homophily</h2><p>{_percent(report.about['homophily'])} of the edges join two "
+            f"<h2>Homophily</h2><p>{_percent(tables.about['homophily'])} of the edges join two "
             "nodes of one class. A heterophilous flip links two classes, or cuts an edge within "
             "one.</p>",
-            _table(_changes(report.changes)) if report.changes else "",
+            _table(_changes(changes)) if changes else "",
         ]
-    elif report.changes:
+    elif changes:
         parts += [
             "<h2>Perturbation enlargement</h2><p>The metapath neighbours that one added edge "
             "brings its target, and their share of all its neighbours and of the prior.</p>",
-            _table(_enlargement(report.changes)),
+            _table(_enlargement(changes)),
         ]
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8"><title>Robustness audit</title>'
@@ -94,13 +96,17 @@ def _panels(figures: dict[str, str]) -> str:
     return f'<div class="panels">{"".join(listed)}</div>'
 
 
+def _threat(change: dict[str, Any]) -> str:
+    return change.get("threat") or budget_label(change["budget"])
+
+
 def _changes(changes: Iterable[dict[str, Any]]) -> list[list[Any]]:
     shares = "additions", "heterophilous", "heterophilous_predicted"
     header = "attack budget seed flips additions heterophilous"
     rows = [[*header.split(), "by prediction", "median degree: target", "gambit"]]
     for found in changes:
         degrees = (found[f"median_{end}_degree"] for end in ("target", "gambit"))
-        rows.append([found["attack"], budget_label(found["budget"]), found["seed"], found["flips"]])
+        rows.append([found["attack"], _threat(found), found["seed"], found["flips"]])
         rows[-1] += [_percent(found[key]) for key in shares]
         rows[-1] += ["n/a" if degree is None else f"{degree:g}" for degree in degrees]
     return rows
@@ -110,7 +116,7 @@ def _enlargement(changes: Iterable[dict[str, Any]]) -> list[list[Any]]:
     return [["metapath", "budget", "seed", "before", "brought", "share", "prior"]] + [
         [
             e["metapath"],
-            budget_label(found["budget"]),
+            _threat(found),
             found["seed"],
             f"{e['before']:,.1f}",
             f"{e['brought']:,.1f}",
@@ -122,29 +128,37 @@ def _enlargement(changes: Iterable[dict[str, Any]]) -> list[list[Any]]:
     ]
 
 
-def _curves(columns: list[list[Cell]], floor: float | None) -> str:
-    clean = score(columns[0]).mean
+def _curves(columns: list[list[Cell]], tables: Tables) -> str:
+    metric = tables.metric
+    clean = score(columns[0], metric).mean
+    floor = score(tables.models[tables.floor]["clean"], metric).mean
     if clean is None:
         return ""
-    budgets: list[Any] = list(dict.fromkeys(c[0].budget for c in columns if c[0].test in ATTACKED))
-    to_scale = len(set(map(type, budgets))) == 1 and not isinstance(budgets[0], str)
-    places = budgets if to_scale else list(range(1, len(budgets) + 1))
-    xs = {budget: 35 + 215 * at / max(places) for budget, at in zip(budgets, places, strict=True)}
+    budgets: dict[Any, Any] = {
+        c[0].threat_label: c[0].budget for c in columns if c[0].test in ATTACKED
+    }
+    places = list(budgets.values())
+    if {*map(type, places)} not in ({int}, {float}) or len({*places}) < len(places):
+        places = list(range(1, len(budgets) + 1))
+    xs = {label: 35 + 215 * at / max(places) for label, at in zip(budgets, places, strict=True)}
+    low, high = tables.span
 
-    def height(accuracy: float) -> str:
-        return f"{160 - 150 * accuracy:.1f}"
+    def height(value: float) -> str:
+        return f"{160 - 150 * (value - low) / (high - low):.1f}"
 
     marks = [
-        f'<path d="M35 {height(tick / 100)}H250" stroke="#dde2e8"/>'
-        f'<text x="29" y="{height(tick / 100)}" dy="4" text-anchor="end">{tick}</text>'
-        for tick in range(0, 101, 25)
+        f'<path d="M35 {height(tick)}H250" stroke="#dde2e8"/>'
+        f'<text x="29" y="{height(tick)}" dy="4" text-anchor="end">{tick * tables.scale:.3g}</text>'
+        for tick in (low + (high - low) * quarter / 4 for quarter in range(5))
     ]
-    for label, x in [("clean", 35), *((budget_label(b), x) for b, x in xs.items())]:
+    for label, x in [("clean", 35), *xs.items()]:
         marks.append(f'<text x="{x:.1f}" y="177" text-anchor="middle">{escape(label)}</text>')
     if floor is not None:
         marks.append(f'<path d="M35 {height(floor)}H250" stroke="#555" stroke-dasharray="4 3"/>')
     for test, colour in _COLOURS.items():
-        found = [(xs[c[0].budget], score(c).mean) for c in columns if c[0].test == test]
+        found = [
+            (xs[c[0].threat_label], score(c, metric).mean) for c in columns if c[0].test == test
+        ]
         points = [
             (f"{x:.1f}", height(y)) for x, y in sorted(found, key=lambda p: p[0]) if y is not None
         ]
@@ -153,7 +167,8 @@ def _curves(columns: list[list[Cell]], floor: float | None) -> str:
             f'<path d="M35 {height(clean)}{line}" fill="none" stroke="{colour}" stroke-width="2"/>'
         )
         marks += [f'<circle cx="{x}" cy="{y}" r="3" fill="{colour}"/>' for x, y in points]
-    frame = 'width="275" viewBox="0 0 275 185" role="img" aria-label="Accuracy by budget"'
+    title = f"{escape(tables.title)} by budget"
+    frame = f'width="275" viewBox="0 0 275 185" role="img" aria-label="{title}"'
     return f"<svg {frame}>{''.join(marks)}</svg>"
 
 

@@ -8,9 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from .._files import FilePath, atomic, stamped, unstamped
-from ._results import ATTACKED, FAILED, NOT_APPLICABLE, Cell, Score, column, grouped, score, worst
+from ..tasks import as_metric
+from ..threats import Threat
+from ._html import page
+from ._results import FAILED, Cell, Score, score, worst
+from ._scoring import metric_key
+from ._tables import Tables
+from ._wording import notes, summary
 
-_VERSION = 2
+_VERSION = 3
+_CLASSES_IN_A_LINE = 10
 
 
 @dataclass(frozen=True, repr=False)
@@ -19,94 +26,83 @@ class Report:
 
     Attributes:
         cells: One for each model, seed, test and budget.
-        floor: The name of the features-only model.
+        floor: The name of the features-only model; for a task of your own, of the constant one.
         about: The graph, the nodes scored, and the settings.
         changes: For each transferred attack, budget and seed, how it changed homophily or, in a
             heterogeneous graph, how many metapath neighbours an added edge brought.
+        constant: For each seed, the cell of a predictor that always gives one class.
     """
 
     cells: list[Cell]
     floor: str
     about: dict[str, Any]
     changes: list[dict[str, Any]] = field(default_factory=list)
+    constant: list[Cell] = field(default_factory=list)
 
     @property
     def failures(self) -> list[Cell]:
         return [cell for cell in self.cells if cell.status == FAILED]
 
-    def score(self, model: str, test: str = "worst", budget: Any = None) -> Score:
+    def score(
+        self, model: str, test: str = "worst", budget: Any = None, *, metric: Any = None
+    ) -> Score:
         """The status, mean and standard deviation over seeds of one test, or of the worst.
 
-        ``budget`` may be left out if there was only one.
+        Args:
+            model: A label, or ``"constant"``.
+            budget: A budget, a threat, or its label in the table. It may be left out if there was
+                only one.
+            metric: Any of the six by name, or the function that the audit was given. By default
+                the one that was asked for, and accuracy if none was, whichever leads the table.
         """
-        columns = grouped(self.cells).get(model, {})
+        tables = self._tables
+        if metric is None:
+            metric = tables.metric if self.about.get("metric_is_asked") else "accuracy"
+        key = metric if isinstance(metric, str) else metric_key(as_metric(metric))
+        if key not in (stored := ["accuracy", *tables.other_metrics]):
+            raise KeyError(f"This audit has no {key!r}. It has {', '.join(stored)}")
+        columns = tables.models.get(model, {})
         if test == "worst" and columns:
-            return worst(columns)[1]
-        found = [c for c in columns.values() if c[0].test == test and budget in (None, c[0].budget)]
+            return worst(columns, key)[1]
+        if isinstance(budget, Threat):
+            labels = {t["threat"]: t["label"] for t in self.about.get("threats", ())}
+            budget = labels.get(repr(budget), budget)
+        found = [cells for cells in columns.values() if cells[0].test == test]
+        if budget is not None:
+            by_label = [cells for cells in found if cells[0].threat_label == budget]
+            found = by_label or [cells for cells in found if cells[0].budget == budget]
         if len(found) != 1:
             raise KeyError(f"{model!r} has {len(found)} results for {test!r} at {budget=}")
-        return score(found[0])
+        return score(found[0], key)
+
+    @property
+    def _tables(self) -> Tables:
+        return Tables(self.cells, self.constant, self.floor, self.about)
 
     def table(self) -> list[list[str]]:
-        """The header, then a row for each model, from the best worst case down."""
-        models, floor = grouped(self.cells), self.score(self.floor).mean
-        names = list(dict.fromkeys(map(column, self.cells)))
-        certified = "certified" in names
-        header = ["model", "worst case", "vs floor", *names, *["AC"] * certified]
-        rows = [[name.replace("certified", "smoothed") for name in header]]
-        partial = self._partly_tested()
-        for model in sorted(models, key=lambda m: (m in partial, -(self.score(m).mean or -1))):
-            low, columns = self.score(model), models[model]
-            gap = "" if floor is None or low.mean is None else f"{100 * (low.mean - floor):+.1f}"
-            rows.append([model, low.text() + "*" * (model in partial)])
-            rows[-1].append("floor" if model == self.floor else gap)
-            rows[-1] += [score(columns[name]).text() for name in names]
-            if certified:
-                rows[-1].append(score(columns["certified"], "accumulated").text(1, 2))
-        return rows
+        """The header, a row for each model from the best worst case down, and the constant
+        predictor's. The figures are those of the leading metric."""
+        return self._tables.scores()
 
-    def _partly_tested(self) -> set[str]:
-        return {c.model for c in self.cells if c.test in ATTACKED and c.status == NOT_APPLICABLE}
+    def recall_table(self) -> list[list[str]]:
+        """The header, then each model's recall of each class: clean, and in its worst test."""
+        return self._tables.recalls()
 
     def summary(self) -> list[str]:
         """What the figures are."""
-        about, seeds = self.about, len(self.about["seeds"])
-        spread = f"the mean ± standard deviation of {seeds} seeds" if seeds > 1 else "of one seed"
-        relation = about.get("relation")
-        nodes = "nodes to classify" if relation else "nodes"
-        within = f" in {tuple(relation)}, the only relation attacked" if relation else ""
-        lines = [
-            f"Graph: {about['nodes']:,} {nodes}, {about['edges']:,} edges{within}.",
-            f"Scored: {about['scored']}. Accuracy is in %, {spread}.",
-        ]
-        if attacks := about["attacks"]:
-            used = ", ".join(f"{attack} for {test}" for test, attack in attacks.items())
-            lines.append(f"Transferred from a {'HAN' if relation else 'GCN'}: {used}.")
-        if noise := about["smoothing"]:
-            lines.append(f"Smoothing: {', '.join(f'{k}={v}' for k, v in noise.items())}.")
-        return lines
+        return summary(self._tables)
 
     def notes(self) -> list[str]:
         """What failed, what does not apply, and what to beware of."""
-        tests: dict[tuple[str, str, str], dict[str, None]] = {}
-        for cell in filter(lambda cell: cell.note, self.cells):
-            tests.setdefault((cell.model, cell.status, cell.note), {})[cell.test] = None
-        words = {FAILED: " failed", NOT_APPLICABLE: ", not applicable"}
-        lines = [
-            f"{model} ({', '.join(names)}){words.get(status, '')}: {note}"
-            for (model, status, note), names in tests.items()
-        ]
-        if self._partly_tested():
-            lines.append("* Of fewer attacks than the others met, so it is not ranked with them.")
-        if not any(cell.test == "adaptive" for cell in self.cells):
-            lines.append("No adaptive attack was run, so these figures may overstate a defence.")
-        return lines
+        return notes(self._tables)
 
     def __repr__(self) -> str:
-        rows = [list(map(_printable, row)) for row in self.table()]
-        first, *widths = (max(map(len, cells)) for cells in zip(*rows, strict=True))
-        lines = ["  ".join([r[0].ljust(first), *map(str.rjust, r[1:], widths)]) for r in rows]
-        parts = self.summary(), lines, self.notes()
+        recalls = self.recall_table()
+        blocks = [
+            _aligned([row[:2] + row[start : start + _CLASSES_IN_A_LINE] for row in recalls], 2)
+            for start in range(2, len(recalls[0]), _CLASSES_IN_A_LINE)
+        ]
+        parts = self.summary(), _aligned(self.table(), 1), *blocks, self.notes()
         return "\n\n".join("\n".join(map(_printable, part)) for part in parts if part)
 
     def to_json(self, path: FilePath | None = None) -> str:
@@ -115,29 +111,48 @@ class Report:
         return _written(json.dumps(stamped("audit", _VERSION, asdict(self)), indent=1), path)
 
     def to_csv(self, path: FilePath | None = None) -> str:
-        """A row for each cell. Text that a spreadsheet would run starts with an apostrophe."""
-        out, names = io.StringIO(), ["model", "seed", "test", "budget", "status", "accuracy"]
+        """A row for each cell, then for the constant predictor, with every metric and recall.
+        Text that a spreadsheet would run starts with an apostrophe."""
+        names = ["model", "seed", "test", "budget", "status", "accuracy"]
+        metrics = self._tables.other_metrics
+        recalls = [f"recall_{c}" for c in range(self._tables.num_classes)]
+        out = io.StringIO()
         writer = csv.writer(out)
-        writer.writerow([*names, "attack", "accumulated", "note"])
-        for cell in self.cells:
-            extra = map(cell.details.get, ("attack", "accumulated"))
-            writer.writerow(map(_inert, [*(getattr(cell, n) for n in names), *extra, cell.note]))
+        header = [*names, "attack", "accumulated", "note", "threat", *metrics, *recalls]
+        writer.writerow(map(_inert, header))
+        for cell in (*self.cells, *self.constant):
+            row = [getattr(cell, name) for name in names]
+            row += [*map(cell.details.get, ("attack", "accumulated")), cell.note, cell.threat]
+            row += [*map(cell.scores.get, metrics), *(cell.recalls or [None] * len(recalls))]
+            writer.writerow(map(_inert, row))
         return _written(out.getvalue(), path)
 
     def to_html(self, path: FilePath | None = None) -> str:
         """One page with the table, curves and heat maps. It has no script, and loads nothing."""
-        from ._html import page
-
-        return _written(page(self), path)
+        return _written(page(self._tables, self.changes), path)
 
     @classmethod
     def load(cls, path: FilePath) -> Report:
         """Reads what :meth:`to_json` wrote."""
         try:
             stored = unstamped("audit", _VERSION, json.loads(Path(path).read_bytes()))
-            return cls(**{**stored, "cells": [Cell(**cell) for cell in stored["cells"]]})
+            for key in stored.keys() & {"cells", "constant"}:
+                stored[key] = [Cell(**cell) for cell in stored[key]]
+            return cls(**stored)
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise ValueError(f"Cannot read {path} as an audit: {error}") from error
+
+
+def _aligned(table: list[list[str]], labels: int) -> list[str]:
+    """The lines of a table whose first ``labels`` columns are text, and the others figures."""
+    rows = [list(map(_printable, row)) for row in table]
+    widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
+    return [
+        "  ".join(
+            [*map(str.ljust, row[:labels], widths), *map(str.rjust, row[labels:], widths[labels:])]
+        ).rstrip()
+        for row in rows
+    ]
 
 
 def _printable(text: str) -> str:

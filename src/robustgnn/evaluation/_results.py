@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..graph import check_probabilities
 
 OK, NOT_APPLICABLE, FAILED = "ok", "not applicable", "failed"
-ATTACKED = ("evasion", "poisoning", "adaptive")
+TRANSFERRED = ("evasion", "poisoning")
+ATTACKED = (*TRANSFERRED, "adaptive")
+FIT, OWN_TRAINING, INSTANCE, CHECKPOINT = "fit", "train", "instance", "checkpoint"
+"""How a model got its weights. A checkpoint is a trained model that a factory returned."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,9 @@ class Cell:
         status: ``"ok"``, ``"not applicable"`` or ``"failed"``; ``note`` says why.
         accuracy: On the scored nodes, from 0 to 1; for ``"certified"``, the smoothed model's.
         details: The attack, or the certificate's ``accumulated``, ``mean_radii`` and ``ratios``.
+        scores: The other metrics by name, as far as they are defined on the scored nodes.
+        recalls: Of each class; None for one that no scored node has.
+        threat: The threat's label in the table, where its budget does not tell it.
     """
 
     model: str
@@ -34,10 +40,21 @@ class Cell:
     accuracy: float | None = None
     note: str = ""
     details: dict[str, Any] = field(default_factory=dict)
+    scores: dict[str, float] = field(default_factory=dict)
+    recalls: list[float | None] = field(default_factory=list)
+    threat: str | None = None
 
     def __post_init__(self) -> None:
         if self.status == OK:
             check_probabilities(accuracy=self.accuracy)  # type: ignore[arg-type]
+
+    @property
+    def threat_label(self) -> str | None:
+        return self.threat or (None if self.budget is None else budget_label(self.budget))
+
+    def value(self, metric: str) -> float | None:
+        """This cell's figure in a metric; None if it has none."""
+        return self.accuracy if metric == "accuracy" else self.scores.get(metric)
 
 
 class Score(NamedTuple):
@@ -54,12 +71,18 @@ class Score(NamedTuple):
         return f"{scale * self.mean:.{digits}f}{spread}"
 
 
-def score(cells: list[Cell], detail: str | None = None) -> Score:
-    for status in (FAILED, NOT_APPLICABLE):
-        if any(cell.status == status for cell in cells):
-            return Score(status)
-    values: list[Any] = [cell.details[detail] if detail else cell.accuracy for cell in cells]
-    return Score(OK, statistics.fmean(values), statistics.stdev(values) if values[1:] else None)
+def summed_up(cells: list[Cell], value: Callable[[Cell], float | None]) -> Score:
+    """The mean and spread of one value of each cell. The mean of equal values is that value."""
+    if any(cell.status == FAILED for cell in cells):
+        return Score(FAILED)
+    values: list[Any] = [value(cell) if cell.status == OK else None for cell in cells]
+    if None in values:
+        return Score(NOT_APPLICABLE)
+    return Score(OK, statistics.mean(values), statistics.stdev(values) if values[1:] else None)
+
+
+def score(cells: list[Cell], metric: str) -> Score:
+    return summed_up(cells, lambda cell: cell.value(metric))
 
 
 def budget_label(budget: Any) -> str:
@@ -69,7 +92,7 @@ def budget_label(budget: Any) -> str:
 
 
 def column(cell: Cell) -> str:
-    return cell.test if cell.budget is None else f"{cell.test} {budget_label(cell.budget)}"
+    return f"{cell.test} {cell.threat_label}" if cell.threat_label else cell.test
 
 
 def grouped(cells: Iterable[Cell]) -> dict[str, dict[str, list[Cell]]]:
@@ -80,14 +103,16 @@ def grouped(cells: Iterable[Cell]) -> dict[str, dict[str, list[Cell]]]:
     return found
 
 
-def worst(columns: dict[str, list[Cell]]) -> tuple[str, Score]:
+def worst(columns: dict[str, list[Cell]], metric: str) -> tuple[str, Score]:
     """The test with the lowest mean. A failed one might have been lower still."""
     tests = ("clean", *ATTACKED)
-    scores = {name: score(cells) for name, cells in columns.items() if cells[0].test in tests}
+    scores = {name: score(c, metric) for name, c in columns.items() if c[0].test in tests}
     for name, found in scores.items():
         if found.status == FAILED:
             return name, found
     known = {name: found for name, found in scores.items() if found.mean is not None}
-    if len(known) == 1 < len(scores):  # no attack applies, which is no sign of robustness
+    if not known or len(known) == 1 < len(
+        scores
+    ):  # no attack applies, which is no sign of robustness
         return "", Score(NOT_APPLICABLE)
     return min(known.items(), key=lambda item: item[1].mean or 0)

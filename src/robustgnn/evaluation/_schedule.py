@@ -12,50 +12,54 @@ from .._ranks import Ranks
 from ._attacks import SharedAttacks
 from ._measure import Tests
 from ._results import FAILED, Cell
+from ._threats import AuditedThreat
+
+Plan = list[tuple[str, AuditedThreat | None]]
+"""Each test, with its threat if it has one."""
 
 
 def share_attacks(
-    threats: list[SharedAttacks], attacks: list[tuple[str, Any]], ranks: Ranks
+    by_seed: list[SharedAttacks], wanted: list[tuple[str, AuditedThreat]], ranks: Ranks
 ) -> None:
     """Has each transferred attack made on one rank, for all. One process makes them as needed."""
     if ranks.count == 1:
         return
-    distinct = {(attack, budget, type(budget)): (attack, budget) for attack, budget in attacks}
-    for threat, attack in list(product(threats, distinct.values()))[ranks.rank :: ranks.count]:
+    for attacks, which in list(product(by_seed, dict.fromkeys(wanted)))[ranks.rank :: ranks.count]:
         with suppress(Exception):  # each cell that needs it will fail, and say why
-            threat.flips(*attack)
-    for threat in threats:
-        for made in ranks.gathered(threat.on_cpu()):
-            threat.made |= made
+            attacks.flips(*which)
+    for attacks in by_seed:
+        for made in ranks.gathered(attacks.on_cpu()):
+            attacks.made |= made
 
 
 def run_cells(
-    subjects: Iterable[tuple[str, Tests]],
+    models: Iterable[tuple[str, Tests]],
     count: int,
-    plan: list[tuple[str, Any]],
+    plan: Plan,
     settings: dict[str, Any],
     ranks: Ranks,
     progress: bool | None,
 ) -> list[Cell]:
-    """Every test of the plan, for each of ``count`` subjects."""
+    """Every test of the plan, for each of ``count`` labelled models."""
     cells = {}
     with bar(None, "Audit", progress, total=count * len(plan)) as shown:
-        for i, (name, tests) in enumerate(subjects):
-            for j, (test, budget) in enumerate(plan):
+        for i, (label, tests) in enumerate(models):
+            for j, (test, threat) in enumerate(plan):
                 if (i + j) % ranks.count == ranks.rank:  # so that each gets every kind of test
-                    shown.set_postfix_str(f"{name!r}, {test}")
-                    found = _cell(tests, test, budget, settings.get(test))
-                    cells[i, j] = Cell(name, tests.subject.seed, test, budget, **found)
+                    shown.set_postfix_str(f"{label!r}, {test}")
+                    found = _fields(tests, test, threat, settings.get(test))
+                    place = threat.place() if threat else {}
+                    cells[i, j] = Cell(label, tests.audited.seed, test, **place, **found)
                 shown.update()
     cells = {place: cell for part in ranks.gathered(cells) for place, cell in part.items()}
     return [cells[place] for place in sorted(cells)]
 
 
-def _cell(tests: Tests, test: str, budget: Any, setting: Any) -> dict[str, Any]:
-    subject = tests.subject
+def _fields(tests: Tests, test: str, threat: AuditedThreat | None, setting: Any) -> dict[str, Any]:
+    audited = tests.audited
     try:
-        model, probe = subject.known_by
-        key = model, subject.seed, tests.threat.targets, tests.is_floor, test, budget, setting
-        return subject.store.result(key, probe, lambda: tests.run(test, budget, setting))
+        model = audited.known_by, tests.is_floor
+        key = model, tests.attacks.targets, test, threat and threat.threat, setting
+        return audited.setup.store.result(key, lambda: tests.run(test, threat, setting))
     except Exception as error:
         return {"status": FAILED, "note": f"{type(error).__name__}: {error}"}

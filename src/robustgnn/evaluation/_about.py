@@ -1,0 +1,79 @@
+"""What a report tells beside its cells: the settings, a constant predictor, and the changes."""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+from typing import Any
+
+from ..tasks import NodeClassification
+from ._attacks import SharedAttacks
+from ._audited import ModelSource
+from ._homophily import homophily_ratio
+from ._results import NOT_APPLICABLE, OK, TRANSFERRED, Cell
+from ._schedule import Plan
+
+
+def about(
+    by_seed: list[SharedAttacks],
+    sources: dict[str, ModelSource],
+    plan: Plan,
+    settings: dict[str, Any],
+    targets_are_drawn: bool,
+) -> dict[str, Any]:
+    """:attr:`Report.about`."""
+    setup, count = by_seed[0].setup, len(by_seed[0].nodes)
+    is_nodes = isinstance(setup.task, NodeClassification)
+    ratio = homophily_ratio(setup.data) if is_nodes and not setup.relation else math.nan
+    unit = "nodes" if is_nodes else "examples"
+    if by_seed[0].targets is None:
+        scored = f"the {count:,} {unit} of {setup.mask}"
+    elif targets_are_drawn:
+        scored = f"{count} random {unit} of {setup.mask}, each attacked alone"
+    else:
+        scored = f"{count} given {unit}, each attacked alone"
+    kinds = {}
+    for label, source in sources.items():
+        with suppress(Exception):  # its cells say what went wrong
+            kinds[label] = source.kind
+    return {
+        "nodes": setup.graph.num_nodes,
+        "edges": len(setup.graph.edges),
+        "graph": setup.graph.fingerprint,
+        "relation": setup.relation and list(setup.relation),
+        "homophily": None if math.isnan(ratio) else ratio,
+        "scored": scored,
+        "scored_nodes": [attacks.nodes for attacks in by_seed],
+        "seeds": [attacks.seed for attacks in by_seed],
+        "attacks": {test: settings[test] for test, _ in plan if test in TRANSFERRED and is_nodes},
+        "smoothing": settings["certified"],
+        **setup.scoring.about(),
+        "threats": [threat.about() for threat in setup.threats],
+        "training": kinds,
+    }
+
+
+def constant_cell(label: str, attacks: SharedAttacks) -> Cell:
+    """How one answer for all does on this seed's scored nodes."""
+    setup = attacks.setup
+    labels = setup.task.labels(setup.data)[attacks.nodes]
+    try:
+        return Cell(label, attacks.seed, "clean", **setup.scoring.constant(labels))
+    except Exception as error:  # a user's metric, such as a correlation, may be undefined
+        return Cell(label, attacks.seed, "clean", status=NOT_APPLICABLE, note=str(error))
+
+
+def changes(
+    attacks: SharedAttacks, cells: list[Cell], plan: Plan, settings: dict[str, Any]
+) -> list[dict[str, Any]]:
+    """One seed's part of :attr:`Report.changes`, for the attacks that these cells used."""
+    done = {(c.test, c.threat_label) for c in cells if (c.seed, c.status) == (attacks.seed, OK)}
+    used = dict.fromkeys(
+        (settings[test], threat)
+        for test, threat in plan
+        if threat and test in TRANSFERRED and (test, threat.label) in done
+    )
+    return [
+        {"attack": name, **threat.place(), "seed": attacks.seed, **attacks.analysis(name, threat)}
+        for name, threat in used
+    ]

@@ -1,0 +1,115 @@
+"""An audit's threats: read once, checked, and labelled for the table."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+from typing import Any
+
+from ..graph import Relation, RelationName, check_count
+from ..threats import Changes, EdgeChanges, Edges, Threat, as_threat
+from ._results import budget_label
+
+
+@dataclass(frozen=True, eq=False)
+class AuditedThreat:
+    """A threat, with what it allows in the audited graph.
+
+    Attributes:
+        label: Its name in the table, which no other threat of the audit has.
+        most: How many changes it allows; with targets, at the first of them.
+    """
+
+    threat: Threat
+    changes: Changes
+    label: str
+    most: int
+
+    @property
+    def flips_edges(self) -> bool:
+        return isinstance(self.changes, EdgeChanges)
+
+    @property
+    def budget(self) -> Any:
+        return _budget(self.threat)
+
+    def place(self) -> dict[str, Any]:
+        """The fields that tell this threat's cells from those of the others."""
+        is_plain = self.budget is not None and self.label == budget_label(self.budget)
+        return {"budget": self.budget, "threat": None if is_plain else self.label}
+
+    def about(self) -> dict[str, Any]:
+        """For the report."""
+        changes, threat = self.changes, self.threat
+        found = {"label": self.label, "threat": repr(threat), "notes": list(changes.notes)}
+        if not isinstance(changes, EdgeChanges):
+            return found
+        is_directed = changes.graph.directed and not isinstance(changes.graph, Relation)
+        return {**found, "directed": is_directed, "new_edge": changes.view.new_edge()}
+
+
+def read_threats(
+    budgets: Any, threats: Any, data: Any, relation: RelationName, target: int | None
+) -> list[AuditedThreat]:
+    """The distinct threats that ``budgets`` and ``threats`` name. ``target`` is one of the targets,
+    or None in a global audit."""
+    if budgets is None and threats is None:
+        budgets = 0.05 if target is None else "degree"
+    given = [_normalized(threat, relation) for threat in (*_listed(budgets), *_listed(threats))]
+    check_count("budgets and threats", len(given))
+    found: list[AuditedThreat] = []
+    for threat in given:
+        if any(_is_same(threat, other.threat) for other in found):
+            continue
+        changes, budget = _changes(threat, data, found), _budget(threat)
+        most = changes.budget(target)
+        if not most and isinstance(budget, Real):
+            raise ValueError(f"A budget of {budget} is no flip")
+        label = type(threat).__name__ if budget is None else budget_label(budget)
+        if any(other.label == label for other in found):
+            label += f" #{len(found) + 1}"
+        found.append(AuditedThreat(threat, changes, label, most))
+    graphs = [t.changes.graph for t in found if isinstance(t.changes, EdgeChanges)]
+    if len(keys := {graph.key for graph in graphs if isinstance(graph, Relation)}) > 1:
+        raise ValueError(f"An audit attacks one relation, got {sorted(keys)}. Run one for each")
+    return found
+
+
+def _listed(given: Any) -> list[Any]:
+    is_many = isinstance(given, Iterable) and not isinstance(given, str)
+    return [] if given is None else list(given) if is_many else [given]
+
+
+def _normalized(given: Any, relation: RelationName) -> Threat:
+    threat = as_threat(given)
+    if not isinstance(threat, Edges):
+        return threat
+    budget: Any = threat.budget
+    if isinstance(budget, Real):  # such as NumPy's, which JSON does not take
+        budget = int(budget) if isinstance(budget, Integral) else float(budget)
+    if relation and threat.relation and relation != threat.relation:
+        raise ValueError(f"Got two relations, {relation!r} and {threat.relation!r}")
+    return replace(threat, budget=budget, relation=threat.relation or relation)
+
+
+def _budget(threat: Threat) -> Any:
+    """The one budget of an ``Edges``; None for any other threat."""
+    is_single = isinstance(threat, Edges) and isinstance(threat.budget, Real | str)
+    return threat.budget if is_single else None  # type: ignore[attr-defined]
+
+
+def _is_same(one: Threat, other: Threat) -> bool:
+    """Only ``Edges`` with no attributes of their own are compared. A budget of 1 is not 1.0."""
+    is_plain = type(one) is Edges and one.new_edge is None
+    return one is other or (is_plain and repr(one) == repr(other))
+
+
+def _changes(threat: Threat, data: Any, earlier: list[AuditedThreat]) -> Changes:
+    """Threats that differ in their budget alone share one reading of the graph."""
+    for other in earlier:
+        if type(threat) is type(other.threat) is Edges and isinstance(other.changes, EdgeChanges):
+            assert isinstance(threat, Edges) and isinstance(other.threat, Edges)
+            if _is_same(replace(threat, budget=other.threat.budget), other.threat):
+                return EdgeChanges(other.changes.view, threat.budget, threat.directed is None)
+    return threat.on(data)

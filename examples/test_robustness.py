@@ -7,7 +7,7 @@ import robustgnn
 from robustgnn.nn import separate_ego
 
 
-def make_model(in_channels, out_channels):
+def make_model(in_channels, out_channels):  # or audit a trained model, which is judged as it is
     return separate_ego(GCN(in_channels, 32, num_layers=2, out_channels=out_channels))
 
 
@@ -24,3 +24,8 @@ def test_every_attack_ran_in_full(report):
 
 def test_the_graph_still_helps_under_attack(report):
     assert report.score("mine").mean > report.score(report.floor).mean, report
+
+
+def test_it_does_more_than_predict_one_class(report):
+    mine, constant = (report.score(m, metric="balanced_accuracy") for m in ("mine", "constant"))
+    assert mine.mean > constant.mean + 0.1, report

@@ -1,13 +1,17 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import scipy.sparse
 import torch
+from torch_geometric.nn import GCN
 
+from robustgnn import fit
 from robustgnn.attack import Perturbation
 from robustgnn.certify import Certificate
 from robustgnn.cli import main
 from robustgnn.datasets import read_npz
-from robustgnn.evaluation import Report
+from robustgnn.evaluation import Report, build_model, score
 from tests.hetero import IN, WRITES, authors
 from tests.victims import dense, small
 
@@ -52,6 +56,30 @@ def test_attack_and_certify_write_what_they_report(capsys):
     assert str(Certificate.load("c")) in capsys.readouterr().out
 
 
+def test_the_commands_take_a_metric_and_a_trained_model(tmp_path, capsys):
+    data = read_npz("g.npz")
+    fit(model := build_model(partial(GCN, 10, 8, 2, 3), data, 0), data, epochs=30)
+    torch.save(model.state_dict(), "weights.pt")
+    (tmp_path / "live.py").write_text(
+        "import nets, torch\n"
+        "def load():\n"
+        "    model = nets.make(10, 3)\n"
+        "    model.load_state_dict(torch.load('weights.pt', weights_only=True))\n"
+        "    return model\n"
+    )
+    own = score(model, data, metric="f1")
+    line = "audit g.npz --models live.py:load gcn --seeds 1 --epochs 5 --tests clean --metric f1"
+    assert run(f"{line} --trained --class-weight 1,2,3 --out out") == 0
+    report = Report.load("out/report.json")
+    assert report.score("live.py:load").mean == own
+    assert report.about["training"] == {"live.py:load": "instance", "gcn": "fit", "mlp": "fit"}
+    fit(gcn := build_model("gcn", data, 0), data, epochs=5, metric="f1", class_weight=[1, 2, 3])
+    assert report.score("gcn").mean == score(gcn, data, metric="f1")
+    line = "attack g.npz --model live.py:load --attack random --metric f1"
+    assert run(line) == 2 and "Pass --trained" in capsys.readouterr().err
+    assert run(f"{line} --trained") == 0 and f"clean     {own:.1%}" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
@@ -60,6 +88,9 @@ def test_attack_and_certify_write_what_they_report(capsys):
         ("audit nets.py", "nets.py"),
         ("audit --models gnc", "no model 'gnc'"),
         ("audit --models nets:nothing", "Cannot load nets:nothing"),
+        ("audit --trained", "--trained needs"),
+        ("audit --metric auc", "roc_auc"),
+        ("audit --class-weight 1,2", "'class_weight'"),
         ("audit --budgets lots", "lots"),
         ("attack g.npz --out g.npz", "names the input"),
         ("certify --out nowhere/c", "no folder"),

@@ -1,22 +1,34 @@
 import csv
 import io
+import json
 from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
 
+from robustgnn.cli._outputs import REPORTS
 from robustgnn.evaluation import Report
 
 STORED = Path(__file__).parents[1] / "stored" / "audit-1.json"
 
 
-def test_a_file_of_version_1_opens_whole(tmp_path):
-    report = Report.load(STORED)
-    assert report.to_json(tmp_path / "again.json") == STORED.read_text(encoding="utf-8").replace(
-        '"version": 1', '"version": 2'
-    )
-    assert Report.load(tmp_path / "again.json") == report and len(report.cells) == 16
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_a_stored_file_opens_whole_and_prints(version, tmp_path):
+    path = STORED.with_name(f"audit-{version}.json")
+    stored, report = json.loads(path.read_bytes()), Report.load(path)
+    written = json.loads(report.to_json(tmp_path / "again.json"))
+    assert (stored["version"], written["version"]) == (version, 3)
+    for old, new in zip(stored["cells"], written["cells"], strict=True):
+        assert old.items() <= new.items()
+    assert all(written[key] == stored[key] for key in stored.keys() - {"version", "cells"})
+    assert Report.load(tmp_path / "again.json") == report
+    first = report.cells[0]
+    clean = [c.accuracy for c in report.cells if (c.model, c.test) == (first.model, "clean")]
+    assert report.score(first.model, "clean").mean == pytest.approx(sum(clean) / len(clean))
+    assert all(first.model in text for text in (str(report), report.to_html()))
+    for kind, words in REPORTS.items():
+        assert words in getattr(report, f"to_{kind}")().encode()[:512]
 
 
 def test_bad_files_are_named(tmp_path):

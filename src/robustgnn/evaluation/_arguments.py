@@ -25,6 +25,7 @@ from ..graph import (
 from ..tasks import METRICS, NodeClassification, Task, node_list, task_for
 from ..threats import EdgeChanges, Edges, shuffled
 from ..training import fit
+from ..training._fit import with_validation
 from ._behaviour import task_behaviour
 from ._results import ATTACKED
 from ._scoring import Scoring
@@ -98,8 +99,8 @@ def choose_scoring(
     num_classes = max(int(labels.max()) + 1, 2)
     task.weights(scored, num_classes)  # bad class weights fail now
     groups = [scored, *(labels[ids] for ids in targets if ids)]
-    if "val_mask" in task.store(data):
-        groups.append(task.labelled(data, "val_mask")[1])
+    if "val_mask" in task.store(validated := with_validation(data, task, 0)):
+        groups.append(task.labelled(validated, "val_mask")[1])
     asked = task.metric if is_asked or task.metric is not METRICS["accuracy"] else None
     return Scoring.choose(asked, scored, num_classes, groups)
 

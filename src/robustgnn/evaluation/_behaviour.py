@@ -5,6 +5,7 @@ from __future__ import annotations
 import uuid
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -77,7 +78,7 @@ def task_behaviour(task: Task, data: Any, mask: str, scoring: Scoring) -> list[A
     metric = task.metric
     measures: list[Callable[..., Any]] = [task.loss]
     if scoring.key not in METRICS:
-        measures += [metric, metric.margins, metric.weights, lambda *xy: metric.losses(*xy, 3)]
+        measures += [metric, metric.margins, metric.weights, partial(metric.losses, sharpness=3)]
     truth = torch.nn.functional.one_hot(labels, scoring.num_classes)
     with all_seeded(0, labels.device):
         try:

@@ -51,7 +51,7 @@ class Tests:
         ):
             return _not_applicable("the transferred attacks flip edges, against node classifiers")
         if audited.source.is_trained and test == "poisoning":
-            return _not_applicable("")
+            return _not_applicable("it is never trained")
         if test == "clean":
             return self.clean()
         if self.is_floor and flips_edges:  # no edge reaches it

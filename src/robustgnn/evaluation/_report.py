@@ -69,8 +69,8 @@ class Report:
             budget = labels.get(repr(budget), budget)
         found = [cells for cells in columns.values() if cells[0].test == test]
         if budget is not None:
-            by_label = [cells for cells in found if cells[0].threat_label == budget]
-            found = by_label or [cells for cells in found if cells[0].budget == budget]
+            named = [c for c in found if budget in (c[0].threat_label, c[0].threat or c[0].budget)]
+            found = named or [cells for cells in found if cells[0].budget == budget]
         if len(found) != 1:
             raise KeyError(f"{model!r} has {len(found)} results for {test!r} at {budget=}")
         return score(found[0], key)

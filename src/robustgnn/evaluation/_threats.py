@@ -36,13 +36,22 @@ class AuditedThreat:
 
     def place(self) -> dict[str, Any]:
         """The fields that tell this threat's cells from those of the others."""
-        is_plain = self.budget is not None and self.label == budget_label(self.budget)
-        return {"budget": self.budget, "threat": None if is_plain else self.label}
+        return {"budget": self.budget, "threat": None if self._is_plain else self.label}
+
+    @property
+    def _is_plain(self) -> bool:
+        """Whether its budget alone labels it."""
+        return self.budget is not None and self.label == budget_label(self.budget)
 
     def about(self) -> dict[str, Any]:
         """For the report."""
-        changes, threat = self.changes, self.threat
-        found = {"label": self.label, "threat": repr(threat), "notes": list(changes.notes)}
+        changes = self.changes
+        found = {
+            "label": self.label,
+            "threat": repr(self.threat),
+            "is_plain": self._is_plain,
+            "notes": list(changes.notes),
+        }
         if not isinstance(changes, EdgeChanges):
             return found
         is_directed = changes.graph.directed and not isinstance(changes.graph, Relation)

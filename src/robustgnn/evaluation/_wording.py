@@ -19,8 +19,8 @@ _TRAINING = {
 _MARKS = {
     PARTLY_TESTED: "Of fewer attacks than the others met, so it is not ranked with them.",
     NOT_POISONED: (
-        "It has not met poisoning, which needs training, so its worst case may flatter it. Compare "
-        "it with the others by the other columns."
+        "It has not met poisoning, so its worst case may flatter it. Compare it with the others "
+        "column by column."
     ),
 }
 
@@ -65,7 +65,8 @@ def _threats(threats: list[dict[str, Any]]) -> list[str]:
             said.append(f"An added edge gets {', '.join(values)}.")
         for sentence in said:
             labels.setdefault(sentence, []).append(threat["label"])
-    return [
+    named = [f"{t['label']} is {t['threat']}." for t in threats if not t["is_plain"]]
+    return named + [
         sentence if len(which) == len(threats) else f"{', '.join(which)}: {sentence}"
         for sentence, which in labels.items()
     ]

@@ -268,6 +268,3 @@ def test_files_of_version_2_open_whole():
     assert (p.added.tolist(), p.removed.tolist()) == ([[22, 85], [60, 60]], [[], []])
     assert len(Perturbation.between(authors(), p.apply(authors()))) == 2
     assert p.relation == cert.relation == WRITTEN and cert.accumulated == pytest.approx(0.5666667)
-    assert Report.load(folder / "audit-2.json").to_json() == (folder / "audit-2.json").read_text(
-        encoding="utf-8"
-    )

@@ -24,8 +24,7 @@ from ..graph import (
 )
 from ..tasks import METRICS, NodeClassification, Task, node_list, task_for
 from ..threats import EdgeChanges, Edges, shuffled
-from ..training import fit
-from ..training._fit import with_validation
+from ..training import fit, with_validation
 from ._behaviour import task_behaviour
 from ._results import ATTACKED
 from ._scoring import Scoring

@@ -1,6 +1,7 @@
 """One training loop, and the hooks by which a model takes part in it."""
 
 from ._fit import FitResult, fit
+from ._fit import with_validation as with_validation
 from ._hooks import AfterLastEpoch, BeforeFirstEpoch, PreparesFeatures, TakesOwnSteps
 from ._node_task import NodeTask
 

@@ -61,11 +61,12 @@ class TransferredPRBCD(PairAttack):
 def surrogate_setting(setting: Setting, graph: SimpleGraph, mask: str) -> Setting:
     """The setting for a surrogate: these bare pairs, the features, the labels and the splits.
 
-    A missing mask stands for every node with a label. A model with embeddings of its own lends its
-    logits as the features.
+    A missing ``val_mask`` is left to ``fit``; another missing mask stands for every node with a
+    label. A model with embeddings of its own lends its logits as the features.
     """
     data, y = setting.data, setting.task.labels(setting.data)
-    masks = {key: data.get(key, y >= 0) for key in ("train_mask", "val_mask", mask)}
+    masks = {key: data.get(key, y >= 0) for key in ("train_mask", mask)}
+    masks |= {"val_mask": data.val_mask} if "val_mask" in data else {}
     x = data.x
     if setting.model is not None and (x is None or not x.is_floating_point()):
         x = setting.unsaturated.clean.clamp(-1e3, 1e3)

@@ -106,9 +106,11 @@ class FAGCN(NodeClassifier):
         graph = graph.to_csr().without_self_loops()
         scale = graph.degree().clamp(min=1).rsqrt()
         weight, start = graph.scaled(scale, scale).weight, h
+        absent = weight == 0
         for gate in self.gates:
             source, target = gate(h).t().contiguous()
-            sign = (source.index_select(0, graph.col) + target.index_select(0, graph.row)).tanh()
+            score = source.index_select(0, graph.col) + target.index_select(0, graph.row)
+            sign = score.masked_fill(score.isnan() & absent, 0).tanh()  # 0 · NaN would be NaN
             signed = CSRGraph(graph.pattern, weight * self.dropout(sign))
             h = ops.weighted_sum(h, signed).add(start, alpha=self.alpha)
         return self.second(h)

@@ -44,13 +44,12 @@ def _false_edges(graph: CSRGraph, whole: Evidence, labels: Tensor) -> tuple[Tens
     classes = whole.belief.size(1)
     rival = (labels + torch.randint_like(labels, 1, max(classes, 2))) % classes
     kinds = 3 * rival + torch.randint_like(labels, 3)
-    degree, ends = (
-        graph.out_degree()[graph.col].double().clamp(min=1),
-        labels.new_empty(len(labels), _MOST),
-    )
+    wide = torch.float32 if labels.is_mps else torch.float64
+    degree = graph.out_degree()[graph.col].to(wide).clamp(min=1)
+    ends = labels.new_empty(len(labels), _MOST)
     for kind in kinds.unique().tolist():
         (wrong, power), mine = divmod(kind, 3), kinds == kind
-        appeal = whole.weight * whole.belief[:, wrong].double() ** 4 * degree ** (2 * power - 1)
+        appeal = whole.weight * whole.belief[:, wrong].to(wide) ** 4 * degree ** (2 * power - 1)
         running = appeal.cumsum(0)
         drawn = torch.rand_like(ends[mine], dtype=running.dtype) * running[-1]
         ends[mine] = graph.col[torch.searchsorted(running[:-1], drawn)]

@@ -89,6 +89,8 @@ class JaccardHAN(HAN):
         self.threshold = threshold
 
     def neighbours(self, i: int, x: Tensor, paths: ops.Metapaths) -> CSRGraph:
+        if self.threshold > 0:
+            ops.refuse_node_ids(x, "han-jaccard")
         graph = super().neighbours(i, x, paths)
         alike = ops.edge_similarity(x, graph, "jaccard", targets=paths.nodes) >= self.threshold
         return CSRGraph(graph.pattern, graph.weight * alike)

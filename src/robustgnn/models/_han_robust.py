@@ -12,6 +12,7 @@ from .. import ops
 from ..graph import CSRGraph, EdgeType, Pattern, inverse, sparsified, totals
 from ..nn import Evidence, Linear, PurifiedEvidence, Settled
 from ..tasks import NodeClassification, Task
+from ._calibration import refuse_backward, settling_metric, with_held_out
 from ._dropout import Dropout
 from ._forging import forged
 from ._metapath import MetapathClassifier, Paths
@@ -19,6 +20,11 @@ from ._metapath import MetapathClassifier, Paths
 _NODES, _STEPS = 1000, 150  # of the calibration
 _RISK = 4.0
 """The weight of the loss on forged graphs, against 1 for the given graph."""
+_PLAIN_LOOP = (
+    "'han-robust' does not learn by gradient steps on its output. Call robustgnn.fit(model, data) "
+    "on it or, in a loop of your own, model.training_step(data, optimizer) in each epoch and "
+    "model.after_last_epoch(data) at the end"
+)
 
 
 class _Encoded(NamedTuple):
@@ -41,7 +47,7 @@ class RobustHAN(MetapathClassifier):
 
     Args:
         top_t: How many edges of each relation to keep.
-        spare: The validation accuracy that may be given up to let more nodes ignore the graph.
+        spare: How much of the metric may be given up to let more nodes ignore the graph.
     """
 
     default_epochs, default_lr, decays = 120, 0.02, (5e-4, 1e-4)
@@ -65,8 +71,8 @@ class RobustHAN(MetapathClassifier):
         self.second = Linear(hidden_channels, out_channels * (1 + len(self.metapaths)))
         self.pools = ModuleList(PurifiedEvidence(2, top_t) for _ in self.groups)
         self.ego, self.dropout = torch.nn.Parameter(torch.zeros(())), Dropout(dropout)
-
         self.sure = Settled(spare)
+        self._is_stepping = False
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
@@ -107,7 +113,10 @@ class RobustHAN(MetapathClassifier):
         self, h: _Encoded, paths: ops.Metapaths, shares: Tensor | None = None
     ) -> tuple[Tensor, None]:
         own = paths.own(h.own)
-        return self.sure(self.ego.exp() * own, self._joined(own, self.evidence(h, paths))), None
+        logits = self.sure(self.ego.exp() * own, self._joined(own, self.evidence(h, paths)))
+        if self.training and not self._is_stepping and self.sure.threshold.isinf():
+            refuse_backward(logits, _PLAIN_LOOP)
+        return logits, None
 
     def _joined(self, own: Tensor, evidence: Sequence[Evidence]) -> Tensor:
         pooled = (
@@ -115,20 +124,32 @@ class RobustHAN(MetapathClassifier):
         )
         return self.ego.exp() * own + sum(pooled)
 
+    def training_step(
+        self, data: Any, optimizer: torch.optim.Optimizer, task: Task | None = None
+    ) -> Tensor:
+        """One step on the training nodes, less those that :meth:`after_last_epoch` needs."""
+        task = task or NodeClassification(self.node_type)
+        self._is_stepping = True
+        try:
+            return super().training_step(with_held_out(data, task), optimizer, task)
+        finally:
+            self._is_stepping = False
+
     def loss(self, h: _Encoded, paths: ops.Metapaths, labels: Tensor, task: Task) -> Tensor:
         """The node and each of its edges learn to tell the class alone."""
         loss = task.loss(paths.own(h.own), labels)
+        counts = _class_weights(task, labels, h.own)
         for row, weight, belief, _ in self.evidence(h, paths):
             missed = -(belief.gather(1, labels[row].unsqueeze(1))[:, 0] + 1e-12).log()
             share = weight * inverse(totals(weight, row, len(labels)))[row]
-            loss = loss + (missed * share).sum() / len(labels)
+            loss = loss + (missed * share * counts[row]).sum() / len(labels)
         return loss
 
-    def after_last_epoch(self, data: Any) -> None:
-        """Fits the trust and the mix on the validation nodes, with real and with forged edges.
+    def after_last_epoch(self, data: Any, task: Task | None = None) -> None:
+        """Fits the trust and the mix on held-out nodes, with real and with forged edges.
         On training nodes the beliefs would be too sure."""
-        task = NodeClassification(self.node_type)
-        nodes, labels = task.labelled(data, "val_mask")
+        task = task or NodeClassification(self.node_type)
+        nodes, labels = task.labelled(with_held_out(data, task), "val_mask")
         picked = torch.randperm(len(nodes), device=nodes.device)[:_NODES]
         nodes, labels = nodes[picked], labels[picked]
         x_dict, paths = self.inputs(data)
@@ -136,7 +157,7 @@ class RobustHAN(MetapathClassifier):
             h = self.encode(x_dict, paths)
             evidence, shares = self._trials(h, paths, nodes, labels)
         own, wanted = h.own[nodes].repeat(len(shares), 1), labels.repeat(len(shares))
-        weight = own.new_tensor(shares).repeat_interleave(len(nodes))
+        weight = own.new_tensor(shares).outer(_class_weights(task, labels, own)).flatten()
         optimizer = torch.optim.Adam([self.ego, *self.pools.parameters()], 0.05)
         for _ in range(_STEPS):
             optimizer.zero_grad()
@@ -145,7 +166,8 @@ class RobustHAN(MetapathClassifier):
             optimizer.step()
         with torch.no_grad():
             joined = self._joined(own, evidence)[: len(nodes)]
-            self.sure.calibrate(self.ego.exp() * h.own[nodes], joined, labels)
+            own = self.ego.exp() * h.own[nodes]
+            self.sure.calibrate(own, joined, labels, metric=settling_metric(task))
 
     def _trials(
         self, h: _Encoded, paths: ops.Metapaths, nodes: Tensor, labels: Tensor
@@ -168,6 +190,12 @@ class RobustHAN(MetapathClassifier):
             start += len(view.own(h.own))
         groups = (zip(*group, strict=True) for group in zip(*found, strict=True))
         return [Evidence(*map(torch.cat, fields)) for fields in groups], shares
+
+
+def _class_weights(task: Task, labels: Tensor, logits: Tensor) -> Tensor:
+    """Each node's weight in a loss, with a mean of 1."""
+    weights = task.weights(labels, logits.size(1))
+    return logits.new_ones(len(labels)) if weights is None else weights / weights.mean()
 
 
 def _from_others(

@@ -24,25 +24,37 @@ class Ridge(torch.nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return torch.nn.functional.linear(x, self.weight, self.bias)
 
-    def solve(self, x: Tensor, rows: Tensor, wanted: Tensor, penalty: float | None = None) -> None:
+    def solve(
+        self,
+        x: Tensor,
+        rows: Tensor,
+        wanted: Tensor,
+        penalty: float | None = None,
+        weights: Tensor | None = None,
+    ) -> None:
         """Ridge regression of ``wanted`` on ``x[rows]``, with the output then scaled to a mean
         square of 1 over all of ``x``. The penalty is for rows of length 1; by default it is the
-        one with the least leave-one-out error."""
-        inputs, wanted = x[rows].double(), wanted.double() - 1 / wanted.size(1)
-        mean, usual = inputs.mean(0), wanted.mean(0)
-        values, vectors = torch.linalg.eigh((inputs - mean).t() @ (inputs - mean))
-        turned, unit = (inputs - mean) @ vectors, max(float(values.sum()) / len(rows), 1e-12)
-        moments = turned.t() @ (wanted - usual)
+        one with the least leave-one-out error. ``weights`` say how much each row counts."""
+        device = "cpu" if x.is_mps else x.device  # which has no float64
+        inputs = x[rows].to(device).double()
+        wanted = wanted.to(device).double() - 1 / wanted.size(1)
+        share = inputs.new_ones(len(rows)) if weights is None else weights.to(device).double()
+        share = (share / share.mean()).unsqueeze(1)
+        mean, usual = (inputs * share).mean(0), (wanted * share).mean(0)
+        inputs, wanted = (inputs - mean) * share.sqrt(), (wanted - usual) * share.sqrt()
+        values, vectors = torch.linalg.eigh(inputs.t() @ inputs)
+        turned, unit = inputs @ vectors, max(float(values.sum()) / len(rows), 1e-12)
+        moments = turned.t() @ wanted
 
         def error(penalty: float) -> float:
             shrunk = turned / (values + penalty * unit)
-            leverage = (shrunk * turned).sum(1, keepdim=True) + 1 / len(rows)
-            return float(((wanted - usual - shrunk @ moments) / (1 - leverage)).square().sum())
+            leverage = (shrunk * turned).sum(1, keepdim=True) + share / len(rows)
+            return float(((wanted - shrunk @ moments) / (1 - leverage)).square().sum())
 
         penalty = min(_PENALTIES, key=error) if penalty is None else penalty
         weight = vectors @ (moments / (values + penalty * unit).unsqueeze(1))
-        self.weight.copy_(weight.t())
-        self.bias.copy_(usual - mean @ weight)
+        self.weight.copy_(weight.t().to(self.weight.dtype))
+        self.bias.copy_((usual - mean @ weight).to(self.bias.dtype))
         factor = to_unit_size(self(x))
         self.weight *= factor
         self.bias *= factor

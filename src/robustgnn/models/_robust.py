@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy, one_hot
+from torch.nn.functional import one_hot
 from torch_geometric.data import Data
 
 from .. import ops
-from ..graph import Adjacency, CSRGraph, check_option, prepare, stored_edges
+from ..graph import Adjacency, CSRGraph, GraphLike, check_option, prepare, sparsified, stored_edges
 from ..nn import BeliefPropagation, FeatureBasis, Settled
-from ..tasks import labelled
+from ..tasks import NodeClassification, Predictor, Stage, Task
 from ..training import fit
-from ._base import NodeClassifier
+from ._base import Decoder, NodeClassifier
+from ._calibration import refuse_backward, settling_metric, with_held_out
+from ._identity import TrainingNodes
 from ._networks import MLP
 from ._ridge import Ridge, to_unit_size
 
@@ -24,6 +26,10 @@ _FEW = 128  # of the components, for what learns from the training labels alone
 _STEPS = 25
 _LARGE = 10_000  # nodes
 _PULL = 0.003  # holds the calibrated weights to their initial values
+_PLAIN_LOOP = (
+    "'robust' does not learn by gradient steps on its output. Call robustgnn.fit(model, data) on "
+    "it or, in a loop of your own, model.before_first_epoch(data, optimizer)"
+)
 
 
 class _Nodes(NamedTuple):
@@ -39,18 +45,18 @@ class Robust(NodeClassifier):
     """A features-only classifier, which a bounded vote of neighbours may overrule only
     where it is unsure. :func:`robustgnn.fit` runs its whole training as one epoch.
 
+    The training labels vote at their nodes, which it recognises by their features. Where those are
+    repeated or were edited, pass ``n_id``: each node's id in the training graph, or -1 if new.
+
     Args:
         components: Of the :class:`nn.FeatureBasis`. More let self-training remember more.
-        spare: The expected accuracy that may be given up to let more nodes ignore the graph.
+        spare: How much of the metric may be given up to let more nodes ignore the graph.
         without: Parts to leave out, from :data:`PARTS`.
         options: For its ``mlp``.
     """
 
     default_epochs, local = 1, True
     keeps_no_graph = True
-    labels: Tensor
-    marks: Tensor
-    """One number of each node's embedding, by which the labelled graph's nodes are known again."""
     mlp_scale: Tensor
 
     def __init__(
@@ -80,26 +86,75 @@ class Robust(NodeClassifier):
             part.reset_parameters()
         self.mix.data.copy_(torch.tensor([0.5, 0.25, 0.0, 0.0]))
         self.mlp_scale.fill_("mlp" not in self.without)
-        self.register_buffer("labels", torch.zeros(0, dtype=torch.long, device=self.mix.device))
-        self.register_buffer("marks", self.mlp_scale.new_zeros(0))
+        self._keep(TrainingNodes(self.mix.new_zeros(0, dtype=torch.long), self.mix.new_zeros(0)))
+
+    def _keep(self, nodes: TrainingNodes) -> None:
+        for name, value in nodes._asdict().items():
+            self.register_buffer(name, value)
+
+    @property
+    def _training_nodes(self) -> TrainingNodes:
+        return TrainingNodes._make(getattr(self, name) for name in TrainingNodes._fields)
+
+    @property
+    def _is_trained(self) -> bool:
+        return len(self._training_nodes.marks) > 0 or bool(self.linear.weight.any())
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
         self._forget()
 
     def _load_from_state_dict(self, state: Any, prefix: str, *args: Any) -> None:
-        for name in ("labels", "marks"):
-            own = getattr(self, name)
-            setattr(self, name, own.new_zeros(state.get(prefix + name, own).shape))
+        if prefix + "labels" in state:  # the buffers take the sizes of that training graph
+            for name in TrainingNodes._fields:
+                stored = state.get(prefix + name)
+                dtype = self.mix.dtype if name == "marks" else torch.long
+                blank = None if stored is None else self.mix.new_zeros(stored.shape, dtype=dtype)
+                self.register_buffer(name, blank)
         super()._load_from_state_dict(state, prefix, *args)
 
-    def embed(self, x: Tensor) -> Tensor:
-        return torch.cat(self._nodes(self.basis(x), self.mlp.embed(x)), 1)
+    def forward(
+        self,
+        x: Tensor,
+        edge_index: GraphLike,
+        edge_weight: Tensor | None = None,
+        batch: Tensor | None = None,
+        n_id: Tensor | None = None,
+    ) -> Tensor:
+        h = self._encode_on(x, edge_index, edge_weight, batch, n_id)
+        logits = self.decode(h, edge_index, edge_weight, batch)
+        if self.training and not self._is_trained:
+            refuse_backward(logits, _PLAIN_LOOP)
+        return logits
 
-    def _nodes(self, z: Tensor, mlp: Tensor) -> _Nodes:
-        labels = torch.full((len(z),), -1, device=z.device)
-        if len(self.labels) == len(z) > 0:
-            labels = labels.where((z[:, -1] - self.marks).abs().mean() > 0.01, self.labels)
+    def encode_once(self, *args: Any, **kwargs: Any) -> Stage | None:
+        return Decoder(self, self._encode_on(*args, **kwargs)) if self.is_stock else None
+
+    def _encode_on(
+        self,
+        x: Tensor,
+        edge_index: GraphLike,
+        edge_weight: Tensor | None = None,
+        batch: Tensor | None = None,
+        n_id: Tensor | None = None,
+    ) -> Tensor:
+        """:meth:`encode`, with a look at the edges if nothing else shows the nodes' order."""
+        h, known = self.encode(x, n_id), self._training_nodes
+        if n_id is None and known.edge_fingerprint is not None:
+            graph = self.graph(edge_index, edge_weight, len(h), h.dtype, batch, None)
+            known.check_order(graph.to_csr().without_self_loops())
+        return h
+
+    def encode(self, x: Tensor, n_id: Tensor | None = None) -> Tensor:
+        ops.check_features(x)
+        return self.embed(sparsified(x), n_id)
+
+    def embed(self, x: Tensor, n_id: Tensor | None = None) -> Tensor:
+        z = self.basis(x)
+        labels = self._training_nodes.labels_of(x, z[:, -1], n_id)
+        return torch.cat(self._nodes(z, self.mlp.embed(x), labels), 1)
+
+    def _nodes(self, z: Tensor, mlp: Tensor, labels: Tensor) -> _Nodes:
         known = one_hot(labels + 1, self.classes + 1)[:, 1:]
         mlp = (mlp - mlp.mean(1, keepdim=True)) * self.mlp_scale
         return _Nodes(*(t.to(z.dtype) for t in (self.linear(z), mlp, self.two_hop(z), known)))
@@ -109,7 +164,7 @@ class Robust(NodeClassifier):
 
     def settled(self, x: Tensor) -> Tensor:
         """Which nodes ignore the graph, so that no edge change can move them."""
-        return self.settled_among(self.encode(x))
+        return self.settled_among(self.encode(x, torch.full((len(x),), -1, device=x.device)))
 
     def settled_among(self, encoded: Tensor) -> Tensor:
         return self.sure.mask(self._own(_Nodes(*encoded.chunk(4, 1))))
@@ -126,41 +181,53 @@ class Robust(NodeClassifier):
             scale.clamp(max=5).exp() * own + around, graph, nodes.known
         )
 
-    def training_step(self, data: Any, optimizer: torch.optim.Optimizer) -> Tensor:
-        """Nothing is left to learn after :meth:`before_first_epoch`."""
-        train, labels = labelled(data, "train_mask")
+    def training_step(
+        self, data: Any, optimizer: torch.optim.Optimizer, task: Task | None = None
+    ) -> Tensor:
+        """Returns the loss. All learning is in :meth:`before_first_epoch`, which this calls if
+        nothing has."""
+        task = task or NodeClassification()
+        if not self._is_trained:
+            self.before_first_epoch(data, optimizer, task)
+        train, labels = task.labelled(data, "train_mask")
         with torch.no_grad():
-            return cross_entropy(self(data.x, stored_edges(data), data.edge_weight)[train], labels)
+            return task.loss(Predictor(self, data, task)()[train], labels)
 
     @torch.no_grad()
-    def before_first_epoch(self, data: Any, optimizer: torch.optim.Optimizer) -> None:
-        (train, labels), held = labelled(data, "train_mask"), labelled(data, "val_mask")
+    def before_first_epoch(
+        self, data: Any, optimizer: torch.optim.Optimizer, task: Task | None = None
+    ) -> None:
+        """Trains every part. Of ``optimizer``, only the rate and the weight decay are read."""
+        task = task or NodeClassification()
+        voters = task.labelled(data, "train_mask")
+        data = with_held_out(data, task)
+        train, labels = task.labelled(data, "train_mask")
+        held, held_labels = task.labelled(data, "val_mask")
         self._forget()
         self.basis.adapt(data.x)
         if "mlp" not in self.without:
             rates = {key: optimizer.defaults[key] for key in ("lr", "weight_decay")}
-            fit(self.mlp, _labelled_part(data), seed=None, progress=False, **rates)
+            fit(self.mlp, _labelled_part(data), task=task, seed=None, progress=False, **rates)
         z, mlp = self.basis(data.x), self.mlp.eval().embed(data.x)
         self.mlp.train(self.training)
         self.mlp_scale *= to_unit_size(mlp - mlp.mean(1, keepdim=True))
+        known = labels.new_full((len(z),), -1)
         if "labels" not in self.without:
-            self.labels = labels.new_full((len(z),), -1).scatter(0, train, labels)
-            self.marks = z[:, -1].clone()
+            known[train] = labels
         graph = prepare(stored_edges(data), data.edge_weight, len(z), dtype=z.dtype)
-        graph, wanted = (
-            graph.to_csr().without_self_loops(),
-            one_hot(labels, self.classes).to(z.dtype),
-        )
+        graph = graph.to_csr().without_self_loops()
+        wanted = one_hot(labels, self.classes).to(z.dtype)
+        weights = task.weights(labels, self.classes)
         leading = z * (torch.arange(z.size(1), device=z.device) >= z.size(1) - _FEW)
-        self.linear.solve(leading, train, wanted, 1.0)
+        self.linear.solve(leading, train, wanted, 1.0, weights)
         if "two-hop" not in self.without:
-            self.two_hop.solve(_twice_averaged(leading, graph), train, wanted)
+            self.two_hop.solve(_twice_averaged(leading, graph), train, wanted, None, weights)
         start = [weight.clone() for weight in self._calibrated]
 
         def calibrated(logits: Tensor) -> tuple[Tensor, Tensor]:
             self.votes.shares.copy_(logits.softmax(1).mean(0))
-            nodes = self._nodes(z, mlp)
-            self._calibrate(nodes, graph, *held, start)
+            nodes = self._nodes(z, mlp, known)
+            self._calibrate(nodes, graph, lambda out: task.loss(out[held], held_labels), start)
             return self._logits(nodes, graph)
 
         own, joined = calibrated(2 * self.linear(z))
@@ -169,16 +236,26 @@ class Robust(NodeClassifier):
             self.linear.solve(z, torch.arange(len(z), device=z.device), beliefs, 1.0)
             own, joined = calibrated(joined)
         if "settling" not in self.without:
-            self.sure.calibrate(own, joined)
+            if (metric := settling_metric(task)) is None:
+                self.sure.calibrate(own, joined)
+            else:
+                self.sure.calibrate(own[held], joined[held], held_labels, metric=metric)
+        if "labels" not in self.without:  # those that were held out vote from now on
+            known = known.scatter(0, *voters)
+            self._keep(TrainingNodes.of(data.x, known, z[:, -1].clone(), data.get("n_id"), graph))
 
     @property
     def _calibrated(self) -> list[Tensor]:
         return [self.mix, self.votes.weight]
 
     def _calibrate(
-        self, nodes: _Nodes, graph: CSRGraph, held: Tensor, labels: Tensor, start: list[Tensor]
+        self,
+        nodes: _Nodes,
+        graph: CSRGraph,
+        held_loss: Callable[[Tensor], Tensor],
+        start: list[Tensor],
     ) -> None:
-        """Fits seven numbers on the validation nodes: on training nodes, every part is too sure."""
+        """Fits seven numbers on the held-out nodes: on training nodes, every part is too sure."""
         optimizer = torch.optim.LBFGS(
             self._calibrated, max_iter=_STEPS, tolerance_change=1e-4, line_search_fn="strong_wolfe"
         )
@@ -188,7 +265,7 @@ class Robust(NodeClassifier):
             moved = torch.cat(self._calibrated) - torch.cat(start)
             total = _PULL * moved.square().sum()
             for logits in self._logits(nodes, graph):
-                total = total + cross_entropy(logits[held], labels)
+                total = total + held_loss(logits)
             total.backward()
             return total
 

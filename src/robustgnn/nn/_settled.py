@@ -1,8 +1,13 @@
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
+
+_TRIES = 64
+"""The most thresholds at which a metric is computed."""
 
 
 class Settled(torch.nn.Module):
@@ -12,7 +17,8 @@ class Settled(torch.nn.Module):
     are the result, and no edge change can move it. Until :meth:`calibrate`, no node is settled.
 
     Args:
-        spare: The accuracy, as a share, that calibration may give up to settle more nodes.
+        spare: How much of the accuracy, or of another metric, calibration may give up
+            to settle more nodes.
         most: The largest share of the nodes to settle.
     """
 
@@ -37,20 +43,51 @@ class Settled(torch.nn.Module):
         return _gap(own) > self.threshold
 
     @torch.no_grad()
-    def calibrate(self, own: Tensor, joined: Tensor, labels: Tensor | None = None) -> None:
-        """Sets the lowest threshold that costs these nodes at most ``spare``: by their held-out
-        labels or, without those, by the probabilities of ``joined``."""
+    def calibrate(
+        self,
+        own: Tensor,
+        joined: Tensor,
+        labels: Tensor | None = None,
+        *,
+        metric: Callable[[Tensor, Tensor], float] | None = None,
+    ) -> None:
+        """Sets the lowest threshold that costs these nodes at most ``spare`` of the metric.
+
+        No class may cost more than ``spare`` of the balanced accuracy either. So of ``C`` classes
+        each loses at most ``C * spare`` of its recall, however rare it is.
+
+        Args:
+            own: The logits of the features alone.
+            joined: The logits that use the graph.
+            labels: Held-out ones. Without them, the probabilities of ``joined`` stand in.
+            metric: Scores ``(logits, labels)``, where higher is better; by default, accuracy.
+        """
+        if metric is not None and labels is None:
+            raise ValueError("Expected 'labels' with 'metric': those of held-out nodes")
         gaps, order = _gap(own).sort(descending=True)
-        truth = joined.softmax(1) if labels is None else one_hot(labels, joined.size(1))
-        lost = (truth.gather(1, joined.argmax(1, True)) - truth.gather(1, own.argmax(1, True)))[
-            :, 0
+        classes = joined.size(1)
+        truth = joined.softmax(1) if labels is None else one_hot(labels, classes)
+        lost = (truth * (one_hot(joined.argmax(1), classes) - one_hot(own.argmax(1), classes)))[
+            order
         ]
-        apart = torch.cat([gaps[:-1] > gaps[1:], gaps[:1] >= 0])  # a threshold cannot split a tie
-        allowed = ((lost[order].cumsum(0) <= self.spare * len(own)) & apart)[
-            : int(self.most * len(own))
-        ].nonzero()
-        count = int(allowed.max()) + 1 if len(allowed) else 0
-        self.threshold.fill_(torch.cat([gaps, gaps.new_full((1,), -1)])[count])
+        allowed = torch.cat([gaps[:-1] > gaps[1:], gaps[:1] >= 0])  # a threshold cannot split a tie
+        allowed &= (lost.cumsum(0) <= self.spare * classes * truth.sum(0)).all(1)
+        if metric is None:
+            allowed &= lost.sum(1).cumsum(0) <= self.spare * len(own)
+        # Each entry is the gap of the first node that stays unsettled.
+        thresholds = torch.cat([gaps[1:], gaps.new_full((1,), -1)])
+        thresholds = thresholds[allowed[: int(self.most * len(own))].nonzero()[:, 0]].flip(0)
+        tried = thresholds[:: len(thresholds) // _TRIES + 1]
+        if metric is not None and labels is not None:
+            least = metric(joined, labels) - self.spare
+            for threshold in tried:
+                self.threshold.fill_(threshold)
+                if metric(self(own, joined), labels) >= least:
+                    return
+        elif len(tried):
+            self.threshold.fill_(tried[0])
+            return
+        self.threshold.fill_(torch.finfo(self.threshold.dtype).max)  # no node, seen or unseen
 
     def extra_repr(self) -> str:
         return f"spare={self.spare}"

@@ -222,3 +222,11 @@ def test_models_and_graphs_of_the_wrong_kind_are_named():
             call()
     with pytest.raises(TypeError, match="HeteroData"):
         create("han")(torch.zeros(3, 8), torch.zeros(2, 0).long())
+
+
+def test_han_jaccard_refuses_node_ids():
+    data = authors()
+    data["author"].x = torch.eye(90)
+    model = models.create("han-jaccard", 90, 3, metapaths=[APA])
+    with pytest.raises(ValueError, match="one-hot node ids"):
+        model(data.x_dict, data.edge_index_dict)

@@ -143,3 +143,10 @@ def test_smoothing_takes_no_short_cut_that_changes_a_vote(name):
     wrapped = pyg.Sequential("x, edge_index", [(model, "x, edge_index -> x")])
     votes = [randomized_smoothing(m, data, 0.05, samples=10).votes for m in (model, wrapped)]
     assert torch.equal(*votes)
+
+
+def test_nan_does_not_cross_an_edge_of_weight_zero_in_fagcn():
+    model, x = models.create("fagcn", 4, 2).eval(), torch.randn(3, 4)
+    x[2] = torch.nan
+    edges = torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])
+    assert_close(model(x, edges, torch.tensor([1.0, 1, 0, 0]))[:2], model(x[:2], edges[:, :2]))

@@ -23,7 +23,7 @@ _REMEDY = (
 
 
 class TrainingNodes(NamedTuple):
-    """What a model keeps of each node that it was trained on. Release 0.1 stored two fields."""
+    """What a model keeps of each node that it was trained on. Release 0.1 stored the first two."""
 
     labels: Tensor
     """The class of each training node, and -1 for the others."""
@@ -102,6 +102,8 @@ class TrainingNodes(NamedTuple):
 
     def _by_marks(self, marks: Tensor, n_id: Tensor | None) -> Tensor:
         """For weights of release 0.1, which know the training graph only as a whole."""
+        if n_id is not None and n_id.max() >= len(self.labels) == len(n_id):
+            n_id = None  # these are not rows, and the training graph's own ids were not stored
         if self._starts_with_all(marks) and (n_id is None or not _mostly_twins(self.marks)):
             rows = torch.arange(len(marks), device=marks.device)
             if _mostly_twins(self.marks):

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
+_CLASS_COST = 0.05
+"""The recall that any class may lose. Under it, chance among a few held-out labels would decide."""
 _TRIES = 64
 """The most thresholds at which a metric is computed."""
 
@@ -53,8 +55,8 @@ class Settled(torch.nn.Module):
     ) -> None:
         """Sets the lowest threshold that costs these nodes at most ``spare`` of the metric.
 
-        No class may cost more than ``spare`` of the balanced accuracy either. So of ``C`` classes
-        each loses at most ``C * spare`` of its recall, however rare it is.
+        However rare a class is, it loses at most 0.05 of its recall or, if that is more, ``spare``
+        times the number of classes.
 
         Args:
             own: The logits of the features alone.
@@ -71,7 +73,7 @@ class Settled(torch.nn.Module):
             order
         ]
         allowed = torch.cat([gaps[:-1] > gaps[1:], gaps[:1] >= 0])  # a threshold cannot split a tie
-        allowed &= (lost.cumsum(0) <= self.spare * classes * truth.sum(0)).all(1)
+        allowed &= (lost.cumsum(0) <= max(_CLASS_COST, self.spare * classes) * truth.sum(0)).all(1)
         if metric is None:
             allowed &= lost.sum(1).cumsum(0) <= self.spare * len(own)
         # Each entry is the gap of the first node that stays unsettled.

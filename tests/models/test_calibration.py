@@ -155,3 +155,10 @@ def test_a_ridge_row_of_weight_two_counts_twice():
     rows = torch.arange(40) % 30
     repeated.solve(x, rows, wanted[rows], 2.0 * 40 / 30)
     assert_close(weighted(x), repeated(x), atol=1e-4, rtol=0)
+
+
+def test_a_class_that_is_seldom_found_keeps_three_quarters_of_its_hits():
+    labels, found = (torch.arange(1000) < 200).long(), (torch.arange(1000) < 8).long()
+    own = torch.arange(1000.0, 0, -1).outer(torch.tensor([1.0, 0]))
+    (sure := Settled(0.015)).calibrate(own, one_hot(found).float(), labels)
+    assert sure.mask(own).nonzero().flatten().tolist() == [0, 1]

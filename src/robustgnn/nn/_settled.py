@@ -8,6 +8,8 @@ from torch.nn.functional import one_hot
 
 _CLASS_COST = 0.05
 """The recall that any class may lose. Under it, chance among a few held-out labels would decide."""
+_CLASS_SHARE = 0.25
+"""The share of its recall that any class may lose, which protects one that is seldom found."""
 _TRIES = 64
 """The most thresholds at which a metric is computed."""
 
@@ -55,8 +57,8 @@ class Settled(torch.nn.Module):
     ) -> None:
         """Sets the lowest threshold that costs these nodes at most ``spare`` of the metric.
 
-        However rare a class is, it loses at most 0.05 of its recall or, if that is more, ``spare``
-        times the number of classes.
+        However rare a class is, it loses at most 0.05 of recall, and at most a quarter of the
+        recall that it has. Each bound rises to ``spare`` times the classes, if that is more.
 
         Args:
             own: The logits of the features alone.
@@ -69,11 +71,14 @@ class Settled(torch.nn.Module):
         gaps, order = _gap(own).sort(descending=True)
         classes = joined.size(1)
         truth = joined.softmax(1) if labels is None else one_hot(labels, classes)
-        lost = (truth * (one_hot(joined.argmax(1), classes) - one_hot(own.argmax(1), classes)))[
-            order
-        ]
+        hits = truth * one_hot(joined.argmax(1), classes)
+        lost = (hits - truth * one_hot(own.argmax(1), classes))[order]
+        each = self.spare * classes
+        bound = torch.minimum(
+            max(_CLASS_COST, each) * truth.sum(0), max(_CLASS_SHARE, each) * hits.sum(0)
+        )
         allowed = torch.cat([gaps[:-1] > gaps[1:], gaps[:1] >= 0])  # a threshold cannot split a tie
-        allowed &= (lost.cumsum(0) <= max(_CLASS_COST, self.spare * classes) * truth.sum(0)).all(1)
+        allowed &= (lost.cumsum(0) <= bound).all(1)
         if metric is None:
             allowed &= lost.sum(1).cumsum(0) <= self.spare * len(own)
         # Each entry is the gap of the first node that stays unsettled.

@@ -26,7 +26,7 @@ def model_rows(_: Graphs) -> Rows:
     peer = timed(training_step(lambda: han(data.x_dict, pairs)["paper"], han.parameters()))
     for name in ("han", "han-rohe", "han-robust", "magnn", "gtn"):
         model = build_model(name, data, 0)
-        model(data.x_dict, data.edge_index_dict).sum().backward()  # loads the kernels
+        robustgnn.fit(model, data, epochs=1)  # loads the kernels
         unseen = {key: e[:, torch.randperm(e.size(1))] for key, e in data.edge_index_dict.items()}
         job = training_step(partial(model, data.x_dict, unseen), model.parameters())
         ours = compare({name: job}, rounds=2)[name]

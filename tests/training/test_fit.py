@@ -121,4 +121,4 @@ def test_without_a_val_mask_part_of_the_training_nodes_validates(data):
     fit(model := Watched(12, 16, 2, 3), data, epochs=2)
     train, val = model.masks
     assert torch.equal(train ^ val, data.train_mask) and "val_mask" not in data
-    assert torch.equal(data.y[val].bincount(), data.y[data.train_mask].bincount() // 4)
+    assert (data.y[val].bincount() - data.y[data.train_mask].bincount() / 4).abs().max() < 1

@@ -98,7 +98,7 @@ def choose_scoring(
     num_classes = max(int(labels.max()) + 1, 2)
     task.weights(scored, num_classes)  # bad class weights fail now
     groups = [scored, *(labels[ids] for ids in targets if ids)]
-    if "val_mask" in task.store(validated := with_validation(data, task, 0)):
+    if "val_mask" in task.store(validated := with_validation(data, task)):
         groups.append(task.labelled(validated, "val_mask")[1])
     asked = task.metric if is_asked or task.metric is not METRICS["accuracy"] else None
     return Scoring.choose(asked, scored, num_classes, groups)

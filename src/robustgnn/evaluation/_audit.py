@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -101,6 +102,9 @@ def audit(
     functions = training_functions(train, recipes)
 
     typed = isinstance(data, HeteroData)
+    if not typed and "n_id" not in data and all(isinstance(r, str) for r in recipes.values()):
+        data = copy.copy(data)  # every graph here has these nodes, whatever their features tell
+        data.n_id = task.nodes(data)[0]
     check_option("attack", attack, (None, *(ATTACKS[-1:] if typed else ATTACKS[:-1])))
     targets = 60 if targets is None and (typed or attack == "nettack") else targets
     if targets is not None and attack == "metattack":

@@ -12,7 +12,8 @@ from .. import ops
 from ..graph import CSRGraph, EdgeType, Pattern, inverse, sparsified, totals
 from ..nn import Evidence, Linear, PurifiedEvidence, Settled
 from ..tasks import NodeClassification, Task
-from ._calibration import refuse_backward, settling_metric, with_held_out
+from ..training import with_held_out
+from ._calibration import refuse_backward, settling_metric
 from ._dropout import Dropout
 from ._forging import forged
 from ._metapath import MetapathClassifier, Paths

@@ -14,9 +14,9 @@ from .. import ops
 from ..graph import Adjacency, CSRGraph, GraphLike, check_option, prepare, sparsified, stored_edges
 from ..nn import BeliefPropagation, FeatureBasis, Settled
 from ..tasks import NodeClassification, Predictor, Stage, Task
-from ..training import fit
+from ..training import fit, with_held_out
 from ._base import Decoder, NodeClassifier
-from ._calibration import refuse_backward, settling_metric, with_held_out
+from ._calibration import refuse_backward, settling_metric
 from ._identity import TrainingNodes
 from ._networks import MLP
 from ._ridge import Ridge, to_unit_size

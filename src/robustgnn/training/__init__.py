@@ -1,7 +1,8 @@
 """One training loop, and the hooks by which a model takes part in it."""
 
 from ._fit import FitResult, fit
-from ._fit import with_validation as with_validation
+from ._held_out import with_held_out as with_held_out
+from ._held_out import with_validation as with_validation
 from ._hooks import AfterLastEpoch, BeforeFirstEpoch, PreparesFeatures, TakesOwnSteps
 from ._node_task import NodeTask
 

@@ -27,6 +27,7 @@ from ..tasks import (
     task_for,
 )
 from ..threats import TRAINING, VALIDATION, Edges
+from ._held_out import with_validation
 from ._hooks import (
     AfterLastEpoch,
     BeforeFirstEpoch,
@@ -85,7 +86,7 @@ def fit(
     Args:
         model: Left in the train or eval mode that it was found in.
         data: With ``y``, ``train_mask`` and ``val_mask``. Other labels are never read. Without a
-            ``val_mask``, a random quarter of each class's training nodes serves as one.
+            ``val_mask``, a quarter of each class's training nodes serves as one.
         metric: What chooses the best epoch: ``"accuracy"`` (the default), ``"balanced_accuracy"``,
             ``"roc_auc"``, ``"average_precision"``, ``"f1"``, ``"recall"`` or a function.
         class_weight: For the loss: a weight for each class, or ``"balanced"``.
@@ -113,7 +114,7 @@ def fit(
     lr = defaults.default_lr if lr is None else lr
     decay = defaults.default_weight_decay if weight_decay is None else weight_decay
     decay = decay(data) if callable(decay) else decay
-    data = with_validation(_with_quick_features(inner, data), task, seed)
+    data = with_validation(_with_quick_features(inner, data), task)
     device = task.labels(data).device
 
     with seeded(seed, device), kept_modes(model), ExitStack() as stack, torch.enable_grad():
@@ -189,23 +190,6 @@ class _Run:
         if (rank := (self.scores[-1], -self.task.loss(*found).item())) > self.best or is_final:
             self.best, self.best_epoch = rank, len(self.losses) - 1
             self.best_weights = copy.deepcopy(self.model.state_dict())
-
-
-def with_validation(data: Any, task: Task, seed: int | None) -> Any:
-    """``data``, or if it has a ``train_mask`` alone, a copy in which a part of that validates."""
-    if "val_mask" in task.store(data) or "train_mask" not in task.store(data):
-        return data
-    ids, labels = task.labelled(data, "train_mask")
-    with seeded(seed):
-        order = torch.randperm(len(ids)).to(ids.device)
-    held = torch.cat([ids[order][labels[order] == c][3::4] for c in labels.unique().tolist()])
-    if len(held) == 0:
-        raise ValueError("The data has no 'val_mask', and too few training nodes to spare some")
-    data = copy.copy(data)
-    store = task.store(data)
-    store.val_mask = torch.zeros_like(store.train_mask).index_fill(0, held, True)
-    store.train_mask = store.train_mask & ~store.val_mask
-    return data
 
 
 def _with_quick_features(model: Module, data: Any) -> Any:

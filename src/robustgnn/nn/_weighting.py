@@ -125,10 +125,12 @@ class _Weighting:
         if isinstance(module, GraphLayer):
             return {"forward": _StandIn(self.layer, module, "forward")}
         if isinstance(module, MessagePassing):
-            caches: dict[str, Any] = {key: None for key in vars(module) if "_cached_" in key}
+            replaced: dict[str, Any] = {key: None for key in vars(module) if "_cached_" in key}
             if "cached" in vars(module):
-                caches["cached"] = False
-            return caches | {
+                replaced["cached"] = False
+            if _projects_edges(module):
+                replaced["edge_update"] = _StandIn(_narrow_edge_update, module, "edge_update")
+            return replaced | {
                 "forward": _StandIn(self.layer, module, "forward"),
                 "propagate": _StandIn(self.propagate, module, "propagate"),
             }
@@ -310,3 +312,22 @@ def _product(conv: MessagePassing, x: Tensor, edge_index: Tensor, weight: Tensor
         return out
     total = scatter(weight.to(x.dtype), edge_index[1].long(), 0, len(x))
     return out / total.masked_fill(total == 0, 1).unsqueeze(1)
+
+
+def _narrow_edge_update(conv: GATConv, edge_update: Any, /, **kwargs: Any) -> Tensor:
+    """``GATConv.edge_update``, with the edges' projection and their attention vector multiplied
+    first. That spares a row of every head's width for each edge."""
+    if (values := kwargs["edge_attr"]) is not None:
+        weight = conv.lin_edge.weight.unflatten(0, (conv.heads, -1))
+        folded = (conv.att_edge[0].unsqueeze(2) * weight).sum(1)
+        kwargs["alpha_j"] = (
+            kwargs["alpha_j"] + values.reshape(len(values), folded.size(1)) @ folded.t()
+        )
+    return edge_update(**kwargs | {"edge_attr": None})
+
+
+def _projects_edges(conv: MessagePassing) -> bool:
+    """Whether it is a stock ``GATConv`` whose edge attributes meet a plain linear layer."""
+    if type(conv) is not GATConv or conv.lin_edge is None:
+        return False
+    return not (conv.lin_edge._forward_hooks or conv.lin_edge._forward_pre_hooks)

@@ -52,8 +52,10 @@ def _with_gdc(network: Factory, aggr: Any = SoftMedoidAggr, default: float = 1.0
     return build
 
 
-def _gcn_jaccard(*widths: int, threshold: float = 0.01, **options: Any) -> NodeClassifier:
-    return GCN(*widths, step=JaccardPrune(threshold), **options)  # type: ignore[misc,arg-type]
+def _gcn_jaccard(
+    *widths: int, threshold: float = 0.01, similarity: str = "jaccard", **options: Any
+) -> NodeClassifier:
+    return GCN(*widths, step=JaccardPrune(threshold, similarity), **options)  # type: ignore[misc,arg-type]
 
 
 _MODELS: dict[str, Factory] = {

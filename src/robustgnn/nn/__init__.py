@@ -6,6 +6,7 @@ from ._basis import FeatureBasis
 from ._beliefs import BeliefPropagation
 from ._calling import accepts as accepts
 from ._calling import signature as signature
+from ._calling import takes_data as takes_data
 from ._calling import unwrapped as unwrapped
 from ._ego_conv import EgoNeighborSeparateConv
 from ._guard import GuardAttention

@@ -11,7 +11,13 @@ _SPARE, _PASSES = 16, 6  # of the subspace iteration
 
 
 class FeatureBasis(torch.nn.Module):
-    """Embeds features as unit vectors in their leading principal components. No edge can move them.
+    r"""Embeds features as unit vectors in their leading principal components.
+
+    No edge can move them. The components :math:`V` are found as in `"Finding Structure with
+    Randomness" <https://arxiv.org/abs/0909.4061>`_ (Halko et al., 2011).
+
+    .. math::
+        z_v = \frac{V^\top (\tilde x_v - \mu)}{\|V^\top (\tilde x_v - \mu)\|}
 
     Non-negative features of which most are 0, such as words, are first weighed by inverse document
     frequency, in rows of length 1. Others are standardised. :meth:`adapt` finds the components, in
@@ -20,6 +26,15 @@ class FeatureBasis(torch.nn.Module):
     Args:
         in_channels: The number of features.
         out_channels: The number of components.
+
+    Shapes:
+        ``x`` is ``[N, in_channels]``, dense or sparse, and the output ``[N, out_channels]``.
+
+    Example:
+        >>> import torch
+        >>> from robustgnn.nn import FeatureBasis
+        >>> FeatureBasis(8, 2)(torch.randn(30, 8)).shape
+        torch.Size([30, 2])
     """
 
     keeps_no_graph = True

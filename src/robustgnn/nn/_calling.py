@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import inspect
-from typing import Any
 
 from torch.jit import ScriptModule
 from torch.nn import DataParallel, Module
 from torch.nn.parallel import DistributedDataParallel
+from torch_geometric.nn import GATConv, GATv2Conv, TransformerConv
 from torch_geometric.nn.models.basic_gnn import BasicGNN
 
 
@@ -43,16 +43,17 @@ def accepts(model: Module, name: str) -> bool:
         if name == "edge_attr":
             sizes = [vars(m)["edge_dim"] for m in model.convs.modules() if "edge_dim" in vars(m)]
             return model.supports_edge_attr and (any(sizes) or not sizes)
+    if name == "edge_attr" and isinstance(model, GATConv | GATv2Conv | TransformerConv):
+        return model.edge_dim is not None
     return name in signature(model).parameters
 
 
-def weight_argument(model: Module, weight: Any, name: str = "edge_weight") -> dict[str, Any]:
-    """The keyword that passes ``weight``, if there is one. Weights are never dropped silently."""
-    if weight is None:
-        return {}
-    if not accepts(model, name):
-        raise TypeError(
-            f"The graph has edge weights, but {type(model).__name__} takes no '{name}'. Add that "
-            "parameter to its forward, and pass it on to layers that use it"
-        )
-    return {name: weight}
+def takes_data(model: Module) -> bool:
+    """Whether the name or the annotation of ``forward``'s first parameter asks for a ``Data``."""
+    listed = [p for p in signature(model).parameters.values() if p.kind < p.VAR_POSITIONAL]
+    if not listed:
+        return False
+    annotation = getattr(listed[0].annotation, "__name__", str(listed[0].annotation))
+    alone = all(p.default is not p.empty for p in listed[1:])
+    is_annotated = annotation.endswith(("Data", "Batch")) and "Tensor" not in annotation
+    return is_annotated or (alone and listed[0].name in ("data", "batch", "graph"))

@@ -15,7 +15,15 @@ _TRIES = 64
 
 
 class Settled(torch.nn.Module):
-    """Lets a node whose own features settle its class ignore the graph.
+    r"""Lets a node whose own features settle its class ignore the graph.
+
+    It is our own. The idea of trusting only a confident prediction is that of `"Selective
+    Classification for Deep Neural Networks" <https://arxiv.org/abs/1705.08500>`_ (Geifman and
+    El-Yaniv, 2017).
+
+    .. math::
+        \mathrm{out}_v = \begin{cases} \mathrm{own}_v & \text{if } \mathrm{own}_{v,(1)} -
+        \mathrm{own}_{v,(2)} > \text{threshold} \\ \mathrm{joined}_v & \text{otherwise} \end{cases}
 
     Where the top two of the features-only logits differ by more than ``threshold``, those logits
     are the result, and no edge change can move it. Until :meth:`calibrate`, no node is settled.
@@ -24,6 +32,19 @@ class Settled(torch.nn.Module):
         spare: How much of the accuracy, or of another metric, calibration may give up
             to settle more nodes.
         most: The largest share of the nodes to settle.
+
+    Shapes:
+        ``own``, ``joined`` and the output are ``[N, classes]``.
+
+    Example:
+        >>> import torch
+        >>> from robustgnn.nn import Settled
+        >>> own = torch.tensor([[5.0, 0.0], [0.1, 0.0]])
+        >>> joined = torch.tensor([[6.0, 0.0], [0.0, 3.0]])
+        >>> sure = Settled()
+        >>> sure.calibrate(own, joined, labels=torch.tensor([0, 1]))
+        >>> sure.mask(own)
+        tensor([ True, False])
     """
 
     threshold: Tensor

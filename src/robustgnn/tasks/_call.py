@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import Module
+from torch.nn import Module, ModuleDict, ModuleList
 from torch_geometric.data import Data, HeteroData
 
-from ..nn import accepts, signature
+from ..nn import accepts, signature, takes_data
 
 Inputs = Mapping[str, Any]
 """Attributes of the data by name. For ``HeteroData``, each is a dict by node or edge type."""
@@ -107,9 +107,13 @@ class ModelCall:
                 if unknown and not {*others} & {*keys.values()}:
                     keys[p.name] = role
             if any(p.kind == p.VAR_KEYWORD for p in listed):  # it may pass them on to a part
-                parts = [m for m in self.model.modules() if m is not self.model]
-                held = [key for key in _PER_EDGE if key not in keys.values() and self._holds(key)]
-                keys |= {key: key for key in held if any(accepts(m, key) for m in parts)}
+                parts = _parts(self.model)
+                keys |= {
+                    key: key
+                    for key in (*_PER_EDGE, "pos", "n_id")
+                    if key not in keys.values() and self._holds(key)
+                    if any(accepts(part, key) or takes_data(part) for part in parts)
+                }
         required = {p.name for p in named if p.default is p.empty}
         found = {name: self._source(name, key, name in required) for name, key in keys.items()}
         return {name: key for name, key in found.items() if key is not None}
@@ -119,12 +123,9 @@ class ModelCall:
 
     def _wants_whole(self, positional: list[Parameter]) -> bool:
         first, key = positional[0], positional[0].name.removesuffix("_dict")
-        annotation = getattr(first.annotation, "__name__", str(first.annotation))
-        if annotation.endswith(("Data", "Batch")):
-            return True
         alone = all(p.default is not p.empty for p in positional[1:])
-        is_part = key in _FEATURES or "Tensor" in annotation or self._holds(key)
-        return alone and (key == "batch" or not (is_part or key in _KNOWN))
+        is_part = key in (*_FEATURES, *_KNOWN) or "Tensor" in str(first.annotation)
+        return takes_data(self.model) or (alone and not (is_part or self._holds(key)))
 
     def _source(self, name: str, key: str, required: bool) -> str | None:
         """The attribute that a parameter gets, which is put in :attr:`values`; or None."""
@@ -204,6 +205,12 @@ class ModelCall:
         bare = [p.replace(annotation=p.empty) for p in self.signature.parameters.values()]
         shown = f"{type(self.model).__name__}.forward({', '.join(map(str, bare))})"
         return TypeError(f"Cannot call {shown}: {cause}. {remedy}")
+
+
+def _parts(module: Module) -> list[Module]:
+    """A module's children, with those of a list or dict in its place."""
+    lists = ModuleList | ModuleDict
+    return [p for c in module.children() for p in (_parts(c) if isinstance(c, lists) else [c])]
 
 
 def _innermost_module(error: Exception) -> str:

@@ -6,11 +6,11 @@ from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ..graph import SimpleGraph, TypedGraph, listed_edges
+from ..graph.attributes import typical
 
 
 class EdgeRows:
@@ -104,24 +104,6 @@ class EdgeRows:
         order[at] = len(rows) + new
         edges = torch.stack([ends.index_select(0, order) for ends in edges])
         return edges, {name: values.index_select(0, order) for name, values in found.items()}
-
-
-def typical(values: Tensor) -> Tensor:
-    """The commonest row of the categorical columns, with the median of each other column. Integers
-    are categorical, and so is a column of 0 and 1."""
-    if len(values) == 0:
-        return values.new_ones(values.shape[1:])
-    table = values.reshape(len(values), -1).cpu()
-    is_category = ((table == 0) | (table == 1)).all(0) | (not table.is_floating_point())
-    found = table.new_zeros(table.size(1))
-    if not is_category.all():
-        found[~is_category] = table[:, ~is_category].nanmedian(0).values
-    if is_category.any():
-        codes = table[:, is_category].long().contiguous().numpy()
-        rows = codes.view(f"V{codes.strides[0]}").ravel()
-        _, first, counts = np.unique(rows, return_index=True, return_counts=True)
-        found[is_category] = table[first[counts.argmax()], is_category]
-    return found.view(values.shape[1:]).to(values.device)
 
 
 def _as_row(name: str, given: Any, values: Tensor) -> Tensor:

@@ -11,10 +11,28 @@ from ..graph import CSRGraph, prepare, stored_edges, without_edges
 
 
 class Step:
-    """A step from a graph to a graph, for :class:`robustgnn.nn.Preprocessed`.
+    r"""The base class of steps from a graph to a graph, for :class:`robustgnn.nn.Preprocessed`.
+
+    .. math::
+        A' = \mathrm{transform}(A)
 
     To write one, subclass this or :class:`GraphTransform`, and define :meth:`transform`. It runs
     on every call, on a copy of the graph, unless the class also defines :meth:`cache_key`.
+
+    Shapes:
+        A prepared graph of ``[N, N]`` goes in, and one comes out.
+
+    Example:
+        >>> import torch
+        >>> from torch_geometric.nn import SimpleConv
+        >>> from robustgnn.nn import Preprocessed
+        >>> from robustgnn.transforms import Step
+        >>> class Mean(Step):
+        ...     def transform(self, graph, batch):
+        ...         return graph.normalized("row")
+        >>> x, edge_index = torch.tensor([[2.0], [4.0], [0.0]]), torch.tensor([[0, 1], [2, 2]])
+        >>> Preprocessed(Mean(), SimpleConv())(x, edge_index).flatten()
+        tensor([0., 0., 3.])
     """
 
     reads_features: ClassVar[bool] = False
@@ -50,10 +68,26 @@ class Step:
 
 
 class GraphTransform(Step, BaseTransform):
-    """A :class:`Step` that gives explicit edges, and so is a PyG transform too.
+    r"""The base class of steps that give explicit edges, and so are PyG transforms too.
+
+    .. math::
+        A' = \mathrm{transform}(A)
 
     Called on a ``Data`` or ``Batch``, it reads ``edge_index`` and ``edge_weight`` (or ``adj_t``)
     and returns a copy with new ``edge_index`` and ``edge_weight``, and no other per-edge attribute.
+
+    Shapes:
+        An ``edge_index`` of ``[2, E]`` becomes one of ``[2, E']``, with weights of ``[E']``.
+
+    Example:
+        >>> import torch
+        >>> from torch_geometric.data import Data
+        >>> from robustgnn.transforms import GraphTransform
+        >>> class NoLoops(GraphTransform):
+        ...     def transform(self, graph, batch):
+        ...         return graph.without_self_loops()
+        >>> NoLoops()(Data(edge_index=torch.tensor([[0, 1], [0, 0]]), num_nodes=2)).num_edges
+        1
     """
 
     def forward(self, data: Data) -> Data:

@@ -11,7 +11,8 @@ from ._base import GraphTransform
 
 
 class GDC(GraphTransform):
-    r"""Graph diffusion, from "Diffusion Improves Graph Learning" (Gasteiger et al., 2019).
+    r"""Graph diffusion, from `"Diffusion Improves Graph Learning"
+    <https://arxiv.org/abs/1911.05485>`_ (Gasteiger et al., 2019).
 
     .. math::
         S = \alpha (I - (1 - \alpha) T)^{-1} \quad\text{or}\quad S = e^{-t (I - T)},
@@ -28,6 +29,18 @@ class GDC(GraphTransform):
             the walk only where it has at least that chance for each edge, in linear time. By
             default a connected component is exact up to nodes × edges = 1e9, and beyond that
             uses 5e-4 over its mean degree.
+
+    Shapes:
+        It takes ``Data`` with an ``edge_index`` of ``[2, E]``, and returns a copy with one of at
+        most ``[2, N k]``, and its ``edge_weight``.
+
+    Example:
+        >>> import torch
+        >>> from torch_geometric.data import Data
+        >>> from robustgnn.nn import GDC
+        >>> pair = Data(edge_index=torch.tensor([[0, 1], [1, 0]]), num_nodes=2)
+        >>> GDC(alpha=0.5)(pair).edge_weight
+        tensor([0.7500, 0.2500, 0.2500, 0.7500])
     """
 
     def __init__(

@@ -23,7 +23,11 @@ MAX_CLAMPED = 100_000
 
 @dataclass(frozen=True)
 class LowRankAdj(Step):
-    """A low-rank adjacency matrix, from "All You Need Is Low (Rank)" (Entezari et al., 2020).
+    r"""A low-rank adjacency matrix, from `"All You Need Is Low (Rank)"
+    <https://doi.org/10.1145/3336191.3371789>`_ (Entezari et al., 2020).
+
+    .. math::
+        A' = \mathrm{normalize}\big(\max(U_r \Sigma_r V_r^\top, 0)\big)
 
     An adaptive attack breaks it: see the manual's reproduction page.
 
@@ -38,6 +42,16 @@ class LowRankAdj(Step):
         nonnegative: Clamping makes every product quadratic in time, though linear in memory,
             and takes up to 100,000 nodes in a graph.
             False skips it and is linear in both; a row's degree then has its length as a floor.
+
+    Shapes:
+        It takes an ``edge_index`` of ``[2, E]``, and returns an operator of ``[N, N]``.
+
+    Example:
+        >>> import torch
+        >>> from robustgnn.nn import LowRankAdj
+        >>> triangle = torch.tensor([[0, 0, 1, 1, 2, 2], [1, 2, 0, 2, 0, 1]])
+        >>> (LowRankAdj(rank=1)(triangle) @ torch.tensor([[0.0], [3.0], [6.0]])).round().flatten()
+        tensor([3., 3., 3.])
     """
 
     rank: int = 50

@@ -67,6 +67,10 @@ CASES = {
         lambda: NeedsWeights(pyg.GCNConv(10, 3)),
         lambda m, d: m(d.x, d.edge_index, edge_weight=d.edge_weight),
     ),
+    "implied edge_weight": (
+        lambda: NeedsWeights(pyg.GCNConv(10, 3)),
+        lambda m, d: m(d.x, d.edge_index, edge_weight=None),
+    ),
     "attribute as weight": (
         lambda: WeighsByAttribute(pyg.GCNConv(10, 3)),
         lambda m, d: m(d.x, d.edge_index, d.edge_attr),

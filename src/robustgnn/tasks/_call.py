@@ -21,6 +21,7 @@ _WHOLE = "<data>"
 _EDGES = "edge_index", "adj_t"
 _PER_EDGE = "edge_attr", "edge_weight", "edge_type"
 _KNOWN = "x", *_EDGES, *_PER_EDGE, "batch", "n_id", "pos"
+_IMPLIED = "n_id", "batch", "edge_weight"
 _FEATURES = "x", "features", "feature", "feats", "feat", "h", "node_features", "input"
 
 
@@ -76,6 +77,8 @@ class ModelCall:
     def _value(self, key: str, changed: Inputs) -> Any:
         if key == _WHOLE:
             return updated(self.data, changed)
+        if key not in self.values:
+            return changed[key] if key in changed else self._implied(key, changed)
         value = self.values[key]
         if isinstance(value, dict):  # a copy, since a model may write its hidden state into it
             return value | changed.get(key, {})
@@ -138,28 +141,26 @@ class ModelCall:
         if not required and (is_label or is_ignored):
             return None
         value = self._held(key)
-        if value is None and required and key not in ("x", *_EDGES):
-            value = self._implied(name, key)
         if value is None and not required:
             return None
-        self.values[key] = value
+        if value is not None or key in ("x", *_EDGES):
+            self.values[key] = value
+        elif key not in _IMPLIED or not isinstance(self._held("edge_index"), Tensor):
+            raise self._refusal(
+                f"the data holds no '{key}' for the parameter '{name}'",
+                f"Set data.{key}, give that parameter a default, or wrap the model in a module "
+                "whose forward(data) calls it",
+            )
         return key
 
-    def _implied(self, name: str, key: str) -> Any:
+    def _implied(self, key: str, changed: Inputs) -> Tensor:
         """The value of a required parameter that one graph leaves no doubt about."""
-        edges = self._held("edge_index")
-        if isinstance(edges, Tensor) and key in ("n_id", "batch"):
-            ids = torch.arange(self.data.num_nodes, device=edges.device)
-            return ids if key == "n_id" else ids * 0
-        if isinstance(edges, Tensor) and key == "edge_weight":
-            x = self._held("x")
+        edges, x = changed.get("edge_index", self.data.edge_index), self.data.x
+        if key == "edge_weight":
             dtype = x.dtype if isinstance(x, Tensor) and x.is_floating_point() else None
             return torch.ones(edges.size(1), dtype=dtype, device=edges.device)
-        raise self._refusal(
-            f"the data holds no '{key}' for the parameter '{name}'",
-            f"Set data.{key}, give that parameter a default, or wrap the model in a module whose "
-            "forward(data) calls it",
-        )
+        ids = torch.arange(changed.get("num_nodes", self.data.num_nodes), device=edges.device)
+        return ids if key == "n_id" else ids * 0
 
     def _check_weights(self) -> None:
         """A model that reads the edges must not lose their weights silently."""

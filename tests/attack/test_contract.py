@@ -120,7 +120,7 @@ def test_the_budget_is_enforced_on_a_subclass():
         def prepare(self, setting):
             return lambda goal: Found(torch.arange(goal.budget + 1))
 
-    with pytest.raises(RuntimeError, match="3 flips"):
+    with pytest.raises(RuntimeError, match="3 changes"):
         Greedy()(small(), 2)
 
 

@@ -112,7 +112,7 @@ def test_one_flip_is_nearly_the_best_of_all():
             out = torch.stack(
                 [
                     changes.logits(held, ids)[v]
-                    for ids in (graph.edges[:0], p.ids(changes.view), *every)
+                    for ids in (graph.edges[:0], p.edit(changes.canvas).flips.ids, *every)
                 ]
             ).detach()
             margin = out[:, v % 3] - out[:, torch.arange(3) != v % 3].amax(1)

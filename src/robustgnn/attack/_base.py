@@ -27,14 +27,15 @@ from ..tasks import (
     node_list,
     task_for,
 )
-from ..threats import Budget, Changes, EdgeChanges, Threat, as_threat
+from ..threats import Budget, Changes, EdgeChanges, Edges, EditingThreat, Threat, as_threat
 
 
 class Goal(NamedTuple):
-    """One search: with this many changes, against this target, or None for a global attack."""
+    """One search: with this many of these changes, against a target or, for None, globally."""
 
     budget: int
     target: int | None
+    changes: Changes
 
 
 @dataclass
@@ -103,11 +104,13 @@ class Attack(ABC):
     Args:
         seed: The same seed gives the same result. PyTorch's global state is left as found.
         metric: The score that a global attack on a model lowers; by default the task's.
+        mask: The examples that a global attack harms, by their true labels.
         progress: Show a bar; by default, on a terminal.
     """
 
     seed: int = 0
     metric: MetricLike | None = None
+    mask: str = "test_mask"
     progress: bool | None = None
 
     scopes: ClassVar[tuple[str, ...]] = ("global", "targeted")
@@ -118,12 +121,16 @@ class Attack(ABC):
 
     def changes(self, data: Any, threat: Threat | Budget) -> Changes:
         """What the threat allows in ``data``. It raises if this attack cannot take either."""
-        if isinstance(data, HeteroData):
+        threat = as_threat(threat)
+        parts = threat.parts if isinstance(threat, EditingThreat) else ()
+        if isinstance(data, HeteroData) and any(isinstance(part, Edges) for part in parts):
             raise TypeError(
-                f"{type(self).__name__} takes a homogeneous 'Data' object. For 'HeteroData', use "
-                "MetapathFGSM, which is adaptive if it is given the model"
+                f"{type(self).__name__} flips the edges of a homogeneous 'Data' object. For "
+                "'HeteroData', use MetapathFGSM, which is adaptive if it is given the model"
             )
-        return as_threat(threat).on(data)
+        changes = threat.on(data)
+        changes.threat = threat
+        return changes
 
     @abstractmethod
     def prepare(self, setting: Setting) -> Finder:
@@ -166,7 +173,7 @@ class Attack(ABC):
         aims: list[Any] = (
             [None] if targets is None else node_list(targets, task.nodes(data).size(1))
         )
-        goals = [Goal(changes.budget(aim), aim) for aim in aims]
+        goals = [self._goal(changes, task, aim) for aim in aims]
         results = {}
         with ExitStack() as stack, torch.inference_mode(False), torch.no_grad():
             setting = Setting(changes, task, model, stack, list(changes.notes))
@@ -176,12 +183,21 @@ class Attack(ABC):
                 with seeded(derived_seed(self.seed, goal.target or 0), changes.device):
                     found = find(goal) if goal.budget else Found(changes.none())
                 details = vars(replace(found, notes=setting.notes + found.notes))
-                changes.check(ids := details.pop("ids").to(changes.device), goal.budget)
-                results[goal.target] = changes.result(
+                goal.changes.check(ids := details.pop("ids").to(changes.device), goal.budget)
+                results[goal.target] = goal.changes.result(
                     ids, attack=name, target=goal.target, **details
                 )
         _warn(name, results)
         return results[None] if targets is None else results
+
+    def _goal(self, changes: Changes, task: Task, target: int | None) -> Goal:
+        data, nodes = changes.data, task.nodes(changes.data)
+        if target is not None:
+            nodes = nodes[:, target]
+        elif self.mask in task.store(data) and not isinstance(changes, EdgeChanges):
+            nodes = nodes[:, task.split(data, self.mask)]
+        changes = changes.aimed(nodes.unique().to(changes.device), target)
+        return Goal(changes.budget(target), target, changes)
 
     def steps(self, count: int, goal: Goal, title: str = "") -> Iterable[int]:
         """``range(count)``, with a bar unless there is already one over the targets."""
@@ -202,6 +218,7 @@ class PairAttack(Attack):
     """An attack that knows a graph only as node pairs: no weights, attributes or edge types."""
 
     takes_directed: ClassVar[bool] = True
+    takes_limits: ClassVar[bool] = False
     needs_classes: ClassVar[bool] = True
     """Whether it is defined for classifying nodes only."""
 
@@ -209,6 +226,10 @@ class PairAttack(Attack):
         changes, name = super().changes(data, threat), type(self).__name__
         if not isinstance(changes, EdgeChanges):
             raise TypeError(f"{name} flips edges, and got {threat}. Use AdaptiveAttack")
+        if changes.is_limited and not self.takes_limits:
+            raise TypeError(
+                f"{name} takes no 'per_node', 'mode' or 'attackers'. Use AdaptiveAttack"
+            )
         if changes.graph.directed and not self.takes_directed:
             raise ValueError(
                 f"{name} is defined for undirected graphs, and this one is directed. Use PRBCD or "

@@ -12,8 +12,8 @@ from torch import Tensor
 from ._base import Found
 
 NO_GRADIENT = (
-    "no gradient reaches the model's edges, so only attacks that need none were run. Unless the "
-    "model ignores the graph, its score may overstate its robustness"
+    "no gradient reaches what the attacker may change, so only attacks that need none were run. "
+    "Unless the model ignores that, its score may overstate its robustness"
 )
 _STEPS = 8
 

@@ -106,6 +106,8 @@ def _added(data: HeteroData, perturbations: Perturbations) -> tuple[Relation, Te
     flips = listed(perturbations)
     if not flips or any(p.target is None for p in flips):
         raise ValueError("Expected targeted perturbations, at least one")
-    views, ids = zip(*located(flips, data, check_split=False), strict=True)
+    canvases, edits = zip(*located(flips, data, check_split=False), strict=True)
+    graph = canvases[0].view.graph
+    ids = [graph.edges[:0] if edit.flips is None else edit.flips.ids for edit in edits]
     nodes = [torch.full_like(own, p.target or 0) for p, own in zip(flips, ids, strict=True)]
-    return views[0].graph, torch.cat(nodes), torch.cat(ids)
+    return graph, torch.cat(nodes), torch.cat(ids)

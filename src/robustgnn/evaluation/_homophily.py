@@ -68,8 +68,10 @@ def analyze_changes(
         raise TypeError("An edge between two types has no homophily: see perturbation_enlargement")
     y = classes(data)
     parts, flips = [y.new_empty(5, 0)], listed(perturbations)
-    for perturbation, (view, ids) in zip(flips, located(flips, data, False), strict=True):
-        graph = view.graph
+    for perturbation, (canvas, edit) in zip(flips, located(flips, data, False), strict=True):
+        graph = canvas.view.graph
+        ids = graph.edges[:0] if edit.flips is None else edit.flips.ids
+        ids = ids[(graph.pairs(ids) < len(y)).all(0)]  # an injected node has no class
         pairs, target = graph.pairs(ids), perturbation.target
         degrees = graph.degree[pairs]
         high = degrees.amax(0) if target is None else graph.degree[target].expand(len(ids))

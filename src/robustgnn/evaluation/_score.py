@@ -8,8 +8,8 @@ import torch
 from torch.nn import Module
 
 from ..graph import RelationName
-from ..tasks import MetricLike, Task, frozen, node_list, task_for
-from ..threats import EdgeChanges, Perturbations, listed, located
+from ..tasks import FrozenModel, MetricLike, Task, frozen, node_list, task_for
+from ..threats import Perturbations, listed, located
 
 
 def score(
@@ -68,12 +68,16 @@ def predictions(
     scored = targets or node_list(nodes, len(labels))
     if not scored or (labels[scored] < 0).any():
         raise ValueError("Expected at least one node to score, and a label for each")
-    cases = [(EdgeChanges(view, 0, False), ids) for view, ids in located(flips, data)]
+    cases = located(flips, data)
+
+    def on_first(held: FrozenModel) -> torch.Tensor:
+        return cases[0][0].logits(held, cases[0][1])
+
     # Shortcuts are checked in a few passes, which only many perturbations repay.
-    with cases[0][0].frozen(model, task) if cases[8:] else frozen(model, data, task) as held:
+    with frozen(model, data, task, on_first if cases[8:] else None) as held:
         for note in held.notes if flips else ():
             warnings.warn(f"score: {note}", stacklevel=4)
-        outputs = (changes.logits(held, ids) for changes, ids in cases)
+        outputs = (canvas.logits(held, edit) for canvas, edit in cases)
         if targets:
             rows = [out[target].clone() for out, target in zip(outputs, targets, strict=True)]
             return [(torch.stack(rows), labels[scored])]

@@ -109,16 +109,14 @@ def _budget(threat: Threat) -> Any:
 
 
 def _is_same(one: Threat, other: Threat) -> bool:
-    """Only ``Edges`` with no attributes of their own are compared. A budget of 1 is not 1.0."""
-    is_plain = type(one) is Edges and one.new_edge is None
-    return one is other or (is_plain and repr(one) == repr(other))
+    return one is other or (one.key is not None and one.key == other.key)
 
 
 def _changes(threat: Threat, data: Any, earlier: list[AuditedThreat]) -> Changes:
-    """Threats that differ in their budget alone share one reading of the graph."""
+    """Threats that read the edges alike share one reading of them."""
     for other in earlier:
-        if type(threat) is type(other.threat) is Edges and isinstance(other.changes, EdgeChanges):
-            assert isinstance(threat, Edges) and isinstance(other.threat, Edges)
-            if _is_same(replace(threat, budget=other.threat.budget), other.threat):
-                return EdgeChanges(other.changes.view, threat.budget, threat.directed is None)
+        if isinstance(threat, Edges) and isinstance(other.changes, EdgeChanges):
+            assert isinstance(other.threat, Edges)
+            if repr(threat.canvas_options(data)) == repr(other.threat.canvas_options(data)):
+                return threat.on_canvas(other.changes.canvas)
     return threat.on(data)

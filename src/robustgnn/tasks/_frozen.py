@@ -58,7 +58,8 @@ class FrozenModel:
     def __call__(self, changed: Inputs | None = None) -> Tensor:
         """The logits, with the ``changed`` attributes in place of the data's."""
         out = self.predictor.before_last_step(changed) if self._before_last_step else None
-        return checked(self.predictor(changed, self.stage) if out is None else out)
+        stage = None if "x" in (changed or {}) else self.stage  # it has encoded the clean features
+        return checked(self.predictor(changed, stage) if out is None else out)
 
     def side_by_side(self, changed: Inputs, times: int) -> Tensor:
         """``[times, examples, classes]``, from the edges of so many graphs as in a batch. More

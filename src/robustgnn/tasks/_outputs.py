@@ -57,11 +57,11 @@ class Predictor:
         self, changed: Inputs | None = None, function: Callable[..., Any] | None = None
     ) -> Tensor:
         """The logits; the arguments are those of :class:`ModelCall`."""
-        return self.read(self.call(changed, function))
+        return self.read(self.call(changed, function), changed)
 
-    def read(self, output: Any) -> Tensor:
+    def read(self, output: Any, changed: Inputs | None = None) -> Tensor:
         """The logits, from what the model returned."""
-        out = self._rows(output)
+        out = self._rows(output, changed)
         if self.output is None:
             self.output = self._kind(out.detach())
         if self.output == "logits":
@@ -69,8 +69,11 @@ class Predictor:
         out = torch.cat([1 - out, out], 1) if out.size(1) == 1 else out
         return out.clamp(min=torch.finfo(out.dtype).tiny).log()
 
-    def _rows(self, output: Any) -> Tensor:
+    def _rows(self, output: Any, changed: Inputs | None = None) -> Tensor:
         out = self.task.read(output, self.call.data)
+        grown = (changed or {}).get("num_nodes")
+        if isinstance(out, Tensor) and out.shape[:1] == (grown,) != (self.count,):
+            out = out[: self.call.data.num_nodes]  # injected nodes are no examples
         if not isinstance(out, Tensor) or out.dim() not in (1, 2) or len(out) != self.count:
             found = list(out.shape) if isinstance(out, Tensor) else type(out).__name__
             raise ValueError(
@@ -103,7 +106,7 @@ class Predictor:
         """The logits that the model's final softmax, sigmoid or tanh was given, if it ends in one.
         Unlike its output, they still have a margin and a gradient where that is saturated."""
         with _LastSquash() as last:
-            out = self._rows(self.call(changed))
+            out = self._rows(self.call(changed), changed)
         if last.name is None or last.logits.numel() != out.numel():
             return None
         logits = last.logits.reshape(out.shape).to(out.dtype)

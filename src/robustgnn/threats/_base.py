@@ -13,6 +13,7 @@ from torch.nn import Module
 
 from .._random import seeded
 from ..tasks import FrozenModel, Task, frozen
+from ._limits import Limit, admitted, projected
 
 IDLE = 1e-7
 """The amount of a change that a descent is not making."""
@@ -47,6 +48,11 @@ class Threat(ABC):
     def on(self, data: Any) -> Changes:
         """The changes that it allows in this graph."""
 
+    @property
+    def key(self) -> str | None:
+        """A fingerprint of every option, by which results are remembered; None if there is none."""
+        return None
+
 
 class Changes(ABC):
     """Every change that a threat allows in one graph, each known by an id below :attr:`size`.
@@ -56,7 +62,10 @@ class Changes(ABC):
 
     data: Any
     """The clean graph."""
+    threat: Threat
     size: int
+    num_nodes: int
+    """The number of nodes that :meth:`nodes` counts among."""
     device: torch.device
     notes: Sequence[str] = ()
     """What the user should know of how the threat was read."""
@@ -88,15 +97,60 @@ class Changes(ABC):
     def none(self) -> Tensor:
         return torch.zeros(0, dtype=torch.long, device=self.device)
 
+    def aimed(self, nodes: Tensor, target: int | None) -> Changes:
+        """The changes for an attack on the examples at these nodes; by default, the same."""
+        return self
+
+    def allows(self, ids: Tensor) -> Tensor:
+        """A mask of the changes that the attacker may make."""
+        return torch.ones_like(ids, dtype=torch.bool)
+
     def allowed(self, ids: Tensor) -> Tensor:
-        """Those of these ids that the attacker may use, in their order."""
-        return ids
+        return ids[self.allows(ids)]
+
+    def limits(self, ids: Tensor) -> list[Limit]:
+        """The caps beside the budget on groups of these changes, the innermost first."""
+        return []
+
+    def within(self, ids: Tensor, budget: int) -> Tensor:
+        """Those of these distinct changes that are allowed and fit, if they are taken in order."""
+        ids = self.allowed(ids)
+        if not (len(ids) and (limits := self.limits(ids))):
+            return ids[:budget]
+        return ids[admitted([*limits, Limit.total(ids, budget)])]
+
+    def addable(self, ids: Tensor, others: Tensor) -> Tensor:
+        """Those of the ``others`` that are new, and of which each alone fits beside ``ids``."""
+        others = others[~torch.isin(others, ids)]
+        fits = self.allows(others)
+        for groups, caps in self.limits(torch.cat([ids, others])) if len(others) else ():
+            used = (groups[:, : len(ids)] + 1).flatten().bincount(minlength=len(caps) + 1)
+            has_room = torch.cat([fits.new_ones(1), used[1:] < caps])
+            fits &= has_room[groups[:, len(ids) :] + 1].all(0)
+        return others[fits]
+
+    def step_sizes(self, ids: Tensor, slopes: Tensor, budget: int) -> Tensor:
+        """For each change, the gradient that deserves a whole step. ``slopes`` are at least 0."""
+        live = slopes[slopes > 0]
+        size = live.topk(min(budget, len(live))).values.median() if len(live) else live.sum()
+        return size.expand_as(slopes)
+
+    def pull(self, ids: Tensor, amounts: Tensor) -> Tensor:
+        """What a descent adds to its gradient, in whole steps, to keep the changes unnoticed."""
+        return torch.zeros_like(amounts)
+
+    def openings(self, weakness: Weakness) -> dict[str, tuple[Changes, Tensor]]:
+        """By name, sets of changes to descend from, each with the variant of the changes to use.
+        They serve a threat under which nothing has a gradient until something is changed."""
+        return {}
 
     def anywhere(self) -> Draw:
         """Uniform among the allowed changes."""
 
         def sample(count: int) -> Tensor:
-            return self.allowed(torch.randint(self.size, (count,), device=self.device))
+            return self.allowed(
+                torch.randint(max(self.size, 1), (count * bool(self.size),), device=self.device)
+            )
 
         return Draw(sample, self.size)
 
@@ -120,8 +174,10 @@ class Changes(ABC):
         return bool(gap.nan_to_num(0).abs().mean() <= tolerance)
 
     def project(self, ids: Tensor, amounts: Tensor, budget: int) -> Tensor:
-        """The nearest amounts within the budget: all are lowered alike until, within [0, 1], they
-        sum to it."""
+        """The nearest amounts within the limits and the budget: those of a group over its
+        cap are lowered alike until, within [0, 1], they sum to it."""
+        if limits := self.limits(ids):
+            return projected(amounts, [*limits, Limit.total(ids, budget)]).clamp(IDLE, 1 - IDLE)
         live = amounts[amounts > 0]
         low, high = 0.0, float(live.max()) if live.clamp(max=1).sum() > budget else 0.0
         for _ in range(64):
@@ -137,6 +193,14 @@ class Changes(ABC):
     def roundings(self, ids: Tensor, amounts: Tensor, budget: int, draws: int) -> Iterator[Tensor]:
         """Sets of changes within the budget: the largest amounts, then some of ``draws`` others,
         in which each change is made with its amount as the chance."""
+        if self.limits(ids[:1]):
+            live = (amounts > IDLE).nonzero().flatten()
+            amounts, order = amounts[live].sort(descending=True, stable=True)
+            ids = ids[live[order]]
+            yield self.within(ids, budget)
+            for _ in range(draws):  # the others fill what room is left
+                yield self.within(ids[(1 - torch.bernoulli(amounts)).argsort(stable=True)], budget)
+            return
         yield ids[amounts.topk(min(budget, len(ids)), sorted=False).indices.sort().values]
         for _ in range(draws):
             if len(drawn := ids[torch.bernoulli(amounts * (amounts > IDLE)) > 0]) <= budget:
@@ -144,11 +208,11 @@ class Changes(ABC):
 
     def check(self, ids: Tensor, budget: int) -> None:
         """Raises unless these are distinct, allowed changes within the budget."""
-        valid = self.allowed(ids[(ids >= 0) & (ids < self.size)].unique())
+        valid = self.within(ids[(ids >= 0) & (ids < self.size)].unique(), len(ids))
         if len(valid) != len(ids) or len(ids) > budget:
             raise RuntimeError(
-                f"The attack returned {len(ids)} flips, {len(valid)} of them distinct and allowed, "
-                f"for a budget of {budget}"
+                f"The attack returned {len(ids)} changes, {len(valid)} of them distinct and "
+                f"allowed, for a budget of {budget}"
             )
 
     def noise(self, p_add: float, p_del: float, seed: int) -> Noise:

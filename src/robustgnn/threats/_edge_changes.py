@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from numbers import Integral
 from typing import Any
@@ -10,34 +10,63 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..graph import SimpleGraph, TypedGraph
-from ..tasks import FrozenModel
-from ._base import Changes, Draw, Weakness
-from ._edge_view import EdgeView
+from ..graph import Relation, SimpleGraph, TypedGraph
+from ._base import Draw, Weakness
+from ._canvas import Canvas, Edit, Flips
+from ._editing import EditingChanges, node_mask
+from ._limits import Limit
 from ._noise import EdgeNoise
-from ._perturbation import Perturbation
-from ._proposals import NearNodes, Promising, shuffled
+from ._proposals import NearNodes, Promising, between, shuffled
 
 _NEARLY_ALL = 0.9
 
 
-class EdgeChanges(Changes):
+class EdgeChanges(EditingChanges):
     """The flips that :class:`Edges` allows. A flip has the id of its pair in :attr:`graph`.
 
-    Args:
-        direction_is_inferred: Whether the user left it open if the graph is directed.
+    Attributes:
+        caps: The most flips at each node, if that is limited.
+        attackers: A mask of the nodes of which a flip must touch one, if that is limited.
     """
 
-    def __init__(self, view: EdgeView, budget: Any, direction_is_inferred: bool = True) -> None:
-        self.view, self.data, self.graph = view, view.data, view.graph
-        self.size = self.graph.num_pairs
-        self.device = self.graph.edges.device
-        self.num_edges = len(self.graph.edges)
+    def __init__(
+        self,
+        canvas: Canvas,
+        budget: Any,
+        per_node: Any = None,
+        mode: str = "both",
+        attackers: Any = None,
+    ) -> None:
+        self.view = canvas.view
+        self.graph = graph = canvas.view.graph
+        super().__init__(canvas, graph.num_pairs, graph.edges.device)
+        self.num_edges = len(graph.edges)
         """What a share of the edges is a share of."""
         self._budget = budget
-        self._to_layers = False
-        if direction_is_inferred and self.graph.directed and not self.graph.bipartite:
+        self.mode = mode
+        self.caps = self.attackers = None
+        if isinstance(graph, Relation) and (per_node is not None or attackers is not None):
+            raise TypeError("'per_node' and 'attackers' are for the edges of a homogeneous graph")
+        if per_node is not None:
+            degree = graph.edge_pairs.flatten().bincount(minlength=self.num_nodes)
+            shares = (degree.cpu().double() * per_node + 1e-9).long().to(self.device)
+            self.caps = (
+                torch.full_like(degree, int(per_node)) if isinstance(per_node, Integral) else shares
+            )
+        if attackers is not None:
+            self.attackers = torch.zeros(self.num_nodes, dtype=torch.bool, device=self.device)
+            self.attackers[: canvas.num_real] = node_mask(attackers, canvas).to(self.device)
+        if canvas.directed is None and graph.directed and not graph.bipartite and self.num_edges:
             self._count_stray_edges()
+        if mode == "remove" and not len(self._removable):
+            raise ValueError("The attacker may only remove edges, and there is none within reach")
+        if self.caps is not None and (self.caps > 0).sum() < 2:
+            raise ValueError(f"A 'per_node' of {per_node} allows no flip in this graph")
+
+    @property
+    def is_limited(self) -> bool:
+        """Whether anything but the budget limits the flips."""
+        return self.mode != "both" or self.caps is not None or self.attackers is not None
 
     def _count_stray_edges(self) -> None:
         """A few edges without a reverse must not double the budget."""
@@ -75,43 +104,84 @@ class EdgeChanges(Changes):
     def nodes(self, ids: Tensor) -> Tensor:
         return self.graph.pairs(ids)
 
-    def applied(self, ids: Tensor) -> Any:
-        return self.view.applied(ids)
+    def edit(self, ids: Tensor, amounts: Tensor | None = None) -> Edit:
+        return Edit(Flips(ids, amounts))
 
-    def logits(self, model: FrozenModel, ids: Tensor) -> Tensor:
-        return self.view.logits(model, ids)
+    def allows(self, ids: Tensor) -> Tensor:
+        has_fakes = self.num_nodes > self.canvas.num_real
+        if not (self.is_limited or has_fakes) and self.view.only_type is None:
+            return super().allows(ids)
+        present, pairs = self.graph.has(ids), self.graph.pairs(ids)
+        found = (present & (self.mode != "add")) | (
+            ~present & self.view.may_add(ids) & (self.mode != "remove")
+        )
+        if self.attackers is not None:
+            found &= self.attackers[pairs].any(0)
+        if self.caps is not None:
+            found &= (self.caps[pairs] > 0).all(0)
+        return found & (pairs < self.canvas.num_real).all(0) if has_fakes else found
 
-    def soft_logits(self, model: FrozenModel, ids: Tensor, amounts: Tensor) -> Tensor:
-        return self.view.soft_logits(model, ids, amounts, self._to_layers)
+    def limits(self, ids: Tensor) -> list[Limit]:
+        return [] if self.caps is None else [Limit(self.graph.pairs(ids), self.caps)]
 
-    def probe(self, model: FrozenModel, ids: Tensor, tolerance: float) -> bool:
-        """A model that takes weights may not treat 0 as no edge, where its layers alone would."""
-        for self._to_layers in (False, True):
-            if super().probe(model, ids, tolerance):
-                return True
-        self._to_layers = False
-        return False
+    @cached_property
+    def _removable(self) -> Tensor:
+        return self.allowed(self.graph.edges)
 
-    def result(self, ids: Tensor, **details: Any) -> Perturbation:
-        return Perturbation.of(self.view, ids, **details)
+    def _with_attackers(self, others: Tensor) -> Tensor:
+        """Pairs of a random attacker with each of these nodes, in either direction."""
+        assert self.attackers is not None
+        own = self.attackers.nonzero().flatten()
+        pairs = torch.stack([own[torch.randint_like(others, len(own))], others])
+        pairs = pairs.where(torch.randint_like(others, 2) == 0, pairs.flip(0))
+        return between(self.graph, pairs[0], pairs[1], self.view.only_type)
 
-    def allowed(self, ids: Tensor) -> Tensor:
-        if self.view.only_type is None:
-            return ids
-        return ids[self.graph.has(ids) | self.view.may_add(ids)]
+    def _limited(self, draw: Draw, partners: Callable[[int], Tensor]) -> Draw:
+        """What ``draw`` gives that is allowed. Where that would be little, edges to remove and
+        pairs of the attackers with ``partners`` are drawn too."""
+        if not self.is_limited:
+            return Draw(lambda count: self.allowed(draw.sample(count)), draw.size)
 
-    def _among_allowed(self, draw: NearNodes | Promising) -> Draw:
-        return Draw(lambda count: self.allowed(draw(count)), draw.size)
+        def sample(count: int) -> Tensor:
+            found = [
+                draw.sample(count),
+                shuffled(self._removable)[: count if self.mode == "remove" else count // 4],
+            ]
+            if self.attackers is not None and self.mode != "remove":
+                found.append(self._with_attackers(partners(count)))
+            return shuffled(self.allowed(torch.cat(found)))[:count]
+
+        return Draw(sample, len(self._removable) if self.mode == "remove" else draw.size)
+
+    def _anyone(self, count: int) -> Tensor:
+        return torch.randint(self.canvas.num_real, (count,), device=self.device)
+
+    def anywhere(self) -> Draw:
+        return self._limited(super().anywhere(), self._anyone)
 
     def near(self, nodes: Tensor) -> Draw:
-        return self._among_allowed(NearNodes(self.graph, nodes, self.view.only_type))
+        near = NearNodes(self.graph, nodes, self.view.only_type)
+        if not self.is_limited:
+            return self._limited(Draw(near, near.size), self._anyone)
+        first = self.allowed(near.first)
+        rest = self._limited(
+            Draw(near, near.size), lambda n: near.near[self._anyone(n) % len(near.near)]
+        )
+        return Draw(
+            lambda count: torch.cat([shuffled(first), rest.sample(count)])[:count], near.size
+        )
 
     def promising(self, weakness: Weakness) -> Draw:
-        return self._among_allowed(Promising(self.graph, weakness, self.view.only_type))
+        draw = Promising(self.graph, weakness, self.view.only_type)
+
+        def weak(count: int) -> Tensor:
+            return draw.nodes[draw.weak.multinomial(count, replacement=True)]
+
+        return self._limited(Draw(draw, draw.size), weak)
 
     def examples(self) -> Tensor:
         removed = shuffled(self.graph.edges)[: len(self.graph.edges) // 10 + 1]
-        return torch.cat([super().examples(), removed]).unique()
+        return self.allowed(torch.cat([super().examples(), removed]).unique())
 
     def credit(self, ids: Tensor, gain: Tensor) -> Tensor:
         """A node's gain goes to the flips at it or, if there are none, to its neighbours' flips."""

@@ -172,18 +172,21 @@ class EdgeView:
                 store.num_nodes = count
         return result
 
-    def logits(self, model: FrozenModel, flips: Tensor) -> Tensor:
-        """The model's logits after these flips, given in the form that is quickest for it."""
+    def logits(self, model: FrozenModel, flips: Tensor, others: Inputs) -> Tensor:
+        """The model's logits after these flips, given in the form that is quickest for it.
+        ``others`` are the attributes of the nodes that have changed."""
         if self.takes_prepared(model):
-            return model(self.as_edges(self.graph.flipped(flips).prepared(model.clean.dtype)))
-        return model(self.inputs(flips, model.reads))
+            return model(
+                {**others, **self.as_edges(self.graph.flipped(flips).prepared(model.clean.dtype))}
+            )
+        return model({**others, **self.inputs(flips, model.reads)})
 
     def as_edges(self, edges: Any) -> Inputs:
         """Of a homogeneous graph, the inputs in which ``edges`` stands for the stored ones."""
         return {key: edges for key in ("edge_index", "adj_t") if key in self.data}
 
     def soft_logits(
-        self, model: FrozenModel, ids: Tensor, amounts: Tensor, to_layers: bool
+        self, model: FrozenModel, ids: Tensor, amounts: Tensor, others: Inputs, to_layers: bool
     ) -> Tensor:
         """The logits with each of these pairs flipped by an amount in [0, 1].
 
@@ -208,4 +211,4 @@ class EdgeView:
             )
         options: Any = {"scale_given": not takes_weight, "edge_type": inputs.get("edge_type")}
         with ops.relaxed(), weighted_edges(model.model, edges, weight, graph.num_nodes, **options):
-            return model({**inputs, **self.as_edges(edges)})
+            return model({**others, **inputs, **self.as_edges(edges)})

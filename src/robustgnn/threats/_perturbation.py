@@ -18,14 +18,15 @@ from ..graph import (
     check_ids,
     node_store,
 )
+from ._canvas import Canvas, Edit, Entries, Flips
 from ._edge_view import EdgeView
 
-_VERSION = 3
+_VERSION = 4
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Perturbation:
-    """Edge changes to one graph. Its length is the number of flips.
+    """Changes to one graph. Its length is the number of flipped edges and changed features.
 
     Attributes:
         added: ``[2, n]``. An undirected edge stands once, with its lower node first.
@@ -42,6 +43,11 @@ class Perturbation:
         new_edge: The weight and attributes that each added edge gets, by name.
         added_type: In a graph with an ``edge_type``, that of each added edge.
         removed_type: Likewise.
+        entries: ``[2, n]``, the node and column of each changed feature. In ``HeteroData``, the
+            nodes are of the labelled type.
+        values: ``[n]``, their new values.
+        injected: ``[nodes, features]``, of the appended nodes. Their edges are among ``added``.
+        features: The fingerprint of the clean features, if any are changed or injected.
     """
 
     added: Tensor
@@ -58,12 +64,19 @@ class Perturbation:
     new_edge: dict[str, Any] = field(default_factory=dict)
     added_type: Tensor | None = None
     removed_type: Tensor | None = None
+    entries: Tensor = field(default_factory=lambda: torch.zeros(2, 0, dtype=torch.long))
+    values: Tensor = field(default_factory=lambda: torch.zeros(0))
+    injected: Tensor | None = None
+    features: str | None = None
 
     def __post_init__(self) -> None:
         if self.relation is not None:
             object.__setattr__(self, "relation", tuple(self.relation))
         check_edge_index(self.added)
         check_edge_index(self.removed)
+        check_edge_index(self.entries)
+        if self.values.shape != self.entries.shape[1:] or not self.values.isfinite().all():
+            raise ValueError("Expected one finite number in 'values' for each of the 'entries'")
         if self.added_type is not None or self.removed_type is not None:
             shapes = [
                 getattr(kinds, "shape", None) for kinds in (self.added_type, self.removed_type)
@@ -72,18 +85,30 @@ class Perturbation:
                 raise ValueError("Expected a type for each added and each removed edge, or none")
 
     @classmethod
-    def of(cls, view: EdgeView, ids: Tensor, **details: Any) -> Perturbation:
-        """The flips of these distinct pair ids."""
-        graph = view.graph
-        ids = ids.to(graph.edges.device).sort().values
+    def of(cls, canvas: Canvas, edit: Edit, **details: Any) -> Perturbation:
+        """What an edit does to the canvas's clean graph."""
+        graph = canvas.view.graph
+        ids = (
+            graph.edges[:0] if edit.flips is None else edit.flips.ids.to(graph.edges).sort().values
+        )
         added, removed = ids[~graph.has(ids)], ids[graph.has(ids)]
-        details["new_edge"] = view.new_edge()
+        if edit.flips is not None:
+            details["new_edge"] = canvas.view.new_edge()
         if isinstance(graph, Relation):
             details["relation"] = graph.key
         if isinstance(graph, TypedGraph):
             details |= {"added_type": graph.kinds(added), "removed_type": graph.kinds(removed)}
+        if edit.entries is not None:
+            order = (edit.entries.places[0] * canvas.x.size(1) + edit.entries.places[1]).argsort()
+            places, values = edit.entries.places[:, order], edit.entries.values[order]
+            real = places[0] < canvas.num_real
+            details |= {"entries": places[:, real], "values": values[real]}
+            details["features"] = canvas.feature_fingerprint
+            if canvas.injected is not None:
+                fake = places[0, ~real] - canvas.num_real, places[1, ~real]
+                details["injected"] = canvas.injected.index_put(fake, values[~real])
         changes = graph.pairs(added), graph.pairs(removed)
-        return cls(*changes, graph.directed, graph.fingerprint, _split(view.data), **details)
+        return cls(*changes, graph.directed, graph.fingerprint, _split(canvas.clean), **details)
 
     @classmethod
     def between(
@@ -91,7 +116,7 @@ class Perturbation:
     ) -> Perturbation:
         """The flips that turn one graph into another, such as a published attacked graph. Of the
         added edges' attributes, only ``edge_type`` is read; the others get the usual defaults."""
-        view = EdgeView.of(clean, relation)
+        view = (canvas := Canvas(clean, relation=relation)).view
         relation = view.graph.key if isinstance(view.graph, Relation) else None
         before, after = view.graph, EdgeView.of(attacked, relation).graph
         if before.shape != after.shape:
@@ -102,35 +127,61 @@ class Perturbation:
         if type(before) is not type(after):
             raise ValueError("Expected an 'edge_type' in both graphs, or in neither")
         if before.directed != after.directed:
-            view = EdgeView.of(clean, relation, True)
+            view = (canvas := Canvas(clean, relation=relation, directed=True)).view
             before, after = view.graph, EdgeView.of(attacked, relation, True).graph
         ids = before.flipped(before.ids(after.edge_pairs, after.kinds(after.edges))).edges
         if relation and before.flipped(ids).fingerprint != after.fingerprint:
             raise ValueError(f"The graphs differ in more than the relation {relation}")
-        return cls.of(view, ids, target=target)
+        return cls.of(canvas, Edit(Flips(ids)), target=target)
 
     def __len__(self) -> int:
-        return self.added.size(1) + self.removed.size(1)
+        return self.added.size(1) + self.removed.size(1) + self.entries.size(1)
 
     def __eq__(self, other: object) -> bool:
         """Whether both make the same changes to the same graph."""
         return isinstance(other, Perturbation) and self._changes() == other._changes()
 
     def _changes(self) -> list[Any]:
-        tensors = self.added, self.removed, self.added_type, self.removed_type
+        tensors = (
+            self.added,
+            self.removed,
+            self.added_type,
+            self.removed_type,
+            self.entries,
+            self.values,
+            self.injected,
+        )
         return [self.graph, self.new_edge, *(t if t is None else t.tolist() for t in tensors)]
 
-    def view(self, data: Data) -> EdgeView:
-        """The edges of ``data``, read as they were for the attack."""
+    def canvas(self, data: Data) -> Canvas:
+        """``data``, read as it was for the attack."""
         held = {key for store in data.edge_stores for key in store}
         held |= {"edge_weight"} if "adj_t" in held else set()
         given = {name: value for name, value in self.new_edge.items() if name in held}
-        typed = self.added_type is not None
-        return EdgeView.of(data, self.relation, self.directed or None, given, typed)
+        typed, injected = self.added_type is not None, self.injected
+        canvas = Canvas(data, None, self.relation, self.directed or None, given, typed)
+        if self.features is not None and self.features != canvas.feature_fingerprint:
+            raise ValueError(
+                "This perturbation was made for other features: their fingerprints differ. Apply "
+                "it to the clean graph that was attacked"
+            )
+        canvas.injected = None if injected is None else injected.to(data.x.device)
+        return canvas
 
-    def ids(self, view: EdgeView, check_split: bool = True) -> Tensor:
-        """The ids of the flipped pairs in a :meth:`view`, once it is sure that they belong."""
-        graph, data = view.graph, view.data
+    def edit(self, canvas: Canvas, check_split: bool = True) -> Edit:
+        """The changes in terms of a :meth:`canvas`, once it is sure that they belong there."""
+        flips = Flips(self._flips(canvas.view, canvas.clean, check_split))
+        if self.features is None:
+            return Edit(flips)
+        places = self.entries.to(canvas.x.device)
+        for ids, count in zip(places, (canvas.num_real, canvas.x.size(1)), strict=True):
+            check_ids(ids, count, "edited")
+        return Edit(
+            flips if len(flips.ids) else None, Entries(places, self.values.to(places.device))
+        )
+
+    def _flips(self, view: EdgeView, data: Data, check_split: bool) -> Tensor:
+        graph = view.graph
         if graph.fingerprint != self.graph:
             raise ValueError(
                 "This perturbation was made for another graph: the fingerprints of the edges "
@@ -159,10 +210,13 @@ class Perturbation:
         return ids
 
     def apply(self, data: Data, *, check_split: bool = True) -> Data:
-        """A shallow copy of ``data`` with the edges changed, and sorted by target. Kept edges keep
-        their weights and attributes, and added ones get :attr:`new_edge`."""
-        view = self.view(data)
-        return view.applied(self.ids(view, check_split))
+        """A shallow copy of ``data`` with the changes made.
+
+        Changed edges are sorted by target. Kept ones keep their weights and attributes, and added
+        ones get :attr:`new_edge`. Injected nodes have the label −1, and are in no split.
+        """
+        canvas = self.canvas(data)
+        return canvas.applied(self.edit(canvas, check_split))
 
     def save(self, path: FilePath) -> None:
         """Writes an ``.npz`` archive, atomically, under exactly this name."""
@@ -177,6 +231,8 @@ class Perturbation:
 
     def __repr__(self) -> str:
         shown: dict[str, Any] = {"added": self.added.size(1), "removed": self.removed.size(1)}
+        shown["entries"] = self.entries.size(1) or None
+        shown["injected"] = None if self.injected is None else len(self.injected)
         shown |= {key: getattr(self, key) for key in ("attack", "target", "winner")}
         shown["new_edge"] = self.new_edge or None
         text = ", ".join(f"{key}={value!r}" for key, value in shown.items() if value is not None)
@@ -200,13 +256,14 @@ def _split(data: Data) -> str | None:
 
 def located(
     perturbations: Perturbations, data: Data, check_split: bool = True
-) -> list[tuple[EdgeView, Tensor]]:
-    """For each perturbation, the edges of ``data`` and the ids of its flips among them. Those that
-    were made under one threat share one view."""
-    views: dict[str, EdgeView] = {}
+) -> list[tuple[Canvas, Edit]]:
+    """Each perturbation as an edit of ``data``. Those that read it alike share one canvas."""
+    canvases: dict[str, Canvas] = {}
     found = []
     for p in listed(perturbations):
-        key = repr((p.relation, p.directed, p.new_edge, p.added_type is None))
-        view = views[key] = views.get(key) or p.view(data)
-        found.append((view, p.ids(view, check_split)))
+        key = fingerprint(
+            p.relation, p.directed, p.new_edge, p.added_type is None, p.features, p.injected
+        )
+        canvas = canvases[key] = canvases.get(key) or p.canvas(data)
+        found.append((canvas, p.edit(canvas, check_split)))
     return found

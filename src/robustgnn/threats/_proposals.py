@@ -20,7 +20,7 @@ def incoming(graph: SimpleGraph, node: int) -> Tensor:
     return graph.every_type(torch.stack([others + (others >= node), torch.full_like(others, node)]))
 
 
-def _between(graph: SimpleGraph, sources: Tensor, targets: Tensor, kind: Tensor | None) -> Tensor:
+def between(graph: SimpleGraph, sources: Tensor, targets: Tensor, kind: Tensor | None) -> Tensor:
     """The ids of those pairs that are not self-loops, with this edge type or else random ones."""
     pairs = torch.stack([sources, targets])[:, sources != targets]
     return graph.ids(pairs, None if kind is None else kind.expand(pairs.size(1)))
@@ -41,7 +41,7 @@ class NearNodes:
         first = shuffled(self.first)[:count]
         at = torch.randint(len(self.near), (count - len(first),), device=first.device)
         others = torch.randint_like(at, self.graph.num_nodes)
-        return torch.cat([first, _between(self.graph, others, self.near[at], self.kind)])
+        return torch.cat([first, between(self.graph, others, self.near[at], self.kind)])
 
 
 class Promising:
@@ -65,6 +65,7 @@ class Promising:
             others = logits[self.nodes].scatter(1, labels.unsqueeze(1), -torch.inf)
             self.rivals = (3 * others).softmax(1)
             predicted = logits.argmax(1)
+            degree = degree[: len(logits)]  # injected nodes have no logits
             sure = margins(logits, predicted).clamp(max=4) ** 3 + 1e-6
         self.by_class = predicted.argsort(stable=True)
         self.starts = pointers(predicted.bincount(minlength=self.rivals.size(1)))
@@ -80,11 +81,11 @@ class Promising:
             which = self.weak.multinomial(part, replacement=True)
             rival = self.rivals[which].multinomial(1)[:, 0]
             partner = self._among(running, self.starts[rival], self.starts[rival + 1])
-            found.append(_between(self.graph, partner, self.nodes[which], self.kind))
+            found.append(between(self.graph, partner, self.nodes[which], self.kind))
         if len(self.nodes) > 1:
             anyone = torch.randint(self.graph.num_nodes, (part,), device=device)
             hubs = self._among(self.running[-1], self.starts[0].expand(part), self.starts[-1])
-            found.append(_between(self.graph, hubs, anyone, self.kind))
+            found.append(between(self.graph, hubs, anyone, self.kind))
         return shuffled(torch.cat(found))[:count]
 
     def _among(self, running: Tensor, first: Tensor, end: Tensor) -> Tensor:

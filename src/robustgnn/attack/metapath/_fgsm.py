@@ -66,7 +66,9 @@ class MetapathFGSM(Attack):
         if not isinstance(data, HeteroData):
             raise TypeError(f"MetapathFGSM takes a 'HeteroData' object, got {type(data).__name__}")
         if not isinstance(threat := as_threat(threat), Edges):
-            raise TypeError(f"MetapathFGSM flips edges, and got {threat}")
+            raise TypeError(f"MetapathFGSM flips edges, and got {threat}. Use AdaptiveAttack")
+        if threat.mode != "both":
+            raise TypeError("MetapathFGSM takes no 'mode'")
         if self.relation and threat.relation and self.relation != threat.relation:
             raise ValueError(f"Got two relations, {self.relation!r} and {threat.relation!r}")
         return replace(threat, relation=threat.relation or self.relation).on(data)

@@ -1,10 +1,12 @@
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
 
 import torch
 from torch import Tensor
+from torch_geometric.data import Data
 
 from ..._random import seeded
 from ...graph import check_count
@@ -16,6 +18,7 @@ from ..surrogate import Nettack
 from ._descent import AnnealedDescent
 from ._objective import Objective
 from ._steps import at_random, climb, evolve, steepest
+from ._thorough import thorough
 from ._transferred import TransferredPRBCD, surrogate_setting
 
 _ROUGH_GRADIENT = (
@@ -28,13 +31,16 @@ _ROUGH_GRADIENT = (
 class AdaptiveAttack(Attack):
     """Several evasion attacks on ``model``; the one that does the real model most harm is returned.
 
-    - ``"transferred"``: :class:`TransferredPRBCD` or, for a target, :class:`Nettack`. It is
-      for edges and node classifiers only.
+    - ``"transferred"``: :class:`TransferredPRBCD` or, for a target's edges, :class:`Nettack`. It is
+      for node classifiers on a homogeneous graph.
     - ``"gradient-free"``: a search that sees only the logits.
     - ``"gradient"``: follows the gradient through the defence, within
       :func:`robustgnn.ops.relaxed`. Edge weights reach PyG's layers even if the model takes none.
     - ``"gradient-relative"`` and ``"refined"``, in a global attack: the same with another loss, and
       a longer run from the best attack so far.
+    - ``"bold"`` and ``"similar"``, under :class:`robustgnn.threats.Injection`: descents without and
+      with a term that keeps the fake nodes like their neighbours.
+    - ``"thorough"``, on a graph of up to 32 nodes: nearly every set of changes.
 
     The result's ``winner`` and ``scores`` tell how each did.
 
@@ -42,13 +48,11 @@ class AdaptiveAttack(Attack):
         epochs: Steps for each global attack but the transferred one; twice as many to refine.
         block_size: How many changes hold a gradient at once; at least 20 times the budget is used.
         tries: How many candidates the real model scores in each step of a targeted attack.
-        mask: The nodes that a global attack harms, by their true labels.
     """
 
     epochs: int = 60
     block_size: int = 60_000
     tries: int = 4
-    mask: str = "test_mask"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -59,58 +63,90 @@ class AdaptiveAttack(Attack):
         stage = setting.frozen.stage
         settled = stage.settled() if stage else None
         transfer = cache(partial(self._transfer, setting))
-        is_edges = isinstance(setting.changes, EdgeChanges)
+        is_nodes = isinstance(setting.task, NodeClassification) and isinstance(setting.data, Data)
 
         def find(goal: Goal) -> Found:
             objective = Objective(setting, goal, self.mask)
             best, targeted = BestOf(objective.verdict), goal.target is not None
-            if is_edges and isinstance(setting.task, NodeClassification):
-                best.add("transferred", transfer(targeted)(goal).ids)
+            if is_nodes and (attack := transfer(targeted)):
+                best.add("transferred", attack(goal).ids)
             try:
                 (self._one_example if targeted else self._all_examples)(objective, best, goal)
             except NoGradient:
-                is_settled = targeted and settled is not None and settled[goal.target]
-                best.notes = [] if is_settled else [NO_GRADIENT]
+                is_safe = isinstance(goal.changes, EdgeChanges) and settled is not None
+                best.notes = [] if is_safe and targeted and settled[goal.target] else [NO_GRADIENT]  # type: ignore[index]
+            if (found := thorough(objective, goal.budget, best.result().ids)) is not None:
+                best.add("thorough", found)
             return best.result()
 
         return find
 
-    def _transfer(self, setting: Setting, targeted: bool) -> Finder:
+    def _transfer(self, setting: Setting, targeted: bool) -> Finder | None:
         changes = setting.changes
-        assert isinstance(changes, EdgeChanges)
-        if not targeted or changes.graph.directed:
+        is_plain = isinstance(changes, EdgeChanges) and not changes.is_limited
+        if not targeted or (is_plain and changes.graph.directed):  # type: ignore[attr-defined]
             attack = TransferredPRBCD(seed=self.seed, progress=self.progress, mask=self.mask)
             return attack.prepare(setting)
+        if not is_plain:
+            return None
         with seeded(self.seed, changes.device):
-            plain = surrogate_setting(setting, changes.untyped, self.mask)
-            find = Nettack(seed=self.seed).prepare(plain)
-        return lambda goal: Found(changes.from_untyped(find(goal).ids, goal.budget))
+            return Nettack(seed=self.seed).prepare(surrogate_setting(setting, self.mask))
 
     def _all_examples(self, objective: Objective, best: BestOf, goal: Goal) -> None:
-        promising, num_nodes = objective.promising(), objective.changes.data.num_nodes
+        changes, promising = objective.changes, objective.promising()
         steps = self.steps(self.epochs, goal, "gradient-free")
-        best.add("gradient-free", evolve(objective, goal.budget, at_random(promising), steps))
-        draw = _mixed(objective.changes.anywhere(), promising)
-        size = max(self.block_size, 20 * goal.budget)
-        if not objective.is_faithful(draw.sample(num_nodes)):
+        best.add(
+            "gradient-free", evolve(objective, goal.budget, at_random(changes, promising), steps)
+        )
+        draw = _mixed(changes.anywhere(), promising)
+        size = max(self.block_size, min(20 * goal.budget, 2 * goal.budget + 1_000_000))
+        if not objective.is_faithful(draw.sample(changes.num_nodes)):
             best.notes.append(_ROUGH_GRADIENT)
-            size = objective.changes.data.num_edges // 8  # few enough to leave it recognisable
-
-        def descend(name: str, relative: bool, start: Tensor | None = None) -> Harm:
-            epochs, begin = (self.epochs, 0.0) if start is None else (2 * self.epochs, 0.25)
-            renewals = epochs * 19 // 20
-            descent = AnnealedDescent(objective, draw, size, renewals, epochs, relative, begin)
-            return best.add(name, descent.run(goal.budget, self.steps(epochs, goal, name), start))
-
-        relative = descend("gradient", False) < descend("gradient-relative", True)
-        descend("refined", relative, best.result().ids)
+            size = changes.data.num_edges // 8  # few enough to leave the graph recognisable
+        descend = partial(self._descend, best, goal, draw, size)
+        if opened := self._open(objective, descend):
+            descend("refined", opened, False, best.result().ids, 2)
+            return
+        relative = descend("gradient", objective, False) < descend(
+            "gradient-relative", objective, True
+        )
+        descend("refined", objective, relative, best.result().ids, 2)
 
     def _one_example(self, objective: Objective, best: BestOf, goal: Goal) -> None:
-        near, rank = objective.near(), at_random(objective.promising())
+        changes, near = objective.changes, objective.near()
+        rank = at_random(changes, objective.promising())
         best.add("gradient-free", climb(objective, goal.budget, rank, self.tries))
         if not objective.is_faithful(near.sample(near.size)):
             best.notes.append(_ROUGH_GRADIENT)
-        best.add("gradient", climb(objective, goal.budget, steepest(objective, near), self.tries))
+        if not self._open(objective, partial(self._descend, best, goal, near, near.size)):
+            rank = steepest(objective, near)
+            best.add("gradient", climb(objective, goal.budget, rank, self.tries))
+
+    def _open(self, objective: Objective, descend: Callable[..., Harm]) -> Objective | None:
+        """Descends from each of the threat's openings. Returns the objective that did best."""
+        found = []
+        for name, (changes, start) in objective.changes.openings(objective.weakness).items():
+            variant = objective.under(changes)
+            found.append((descend(name, variant, False, start), variant))
+        return max(found, key=lambda each: each[0])[1] if found else None
+
+    def _descend(
+        self,
+        best: BestOf,
+        goal: Goal,
+        draw: Draw,
+        size: int,
+        name: str,
+        objective: Objective,
+        relative: bool,
+        start: Tensor | None = None,
+        length: int = 1,
+    ) -> Harm:
+        """A descent of ``length`` times the epochs. A longer one starts from a good attack."""
+        epochs = length * self.epochs if goal.target is None else max(self.epochs // 5, 1)
+        begin = 0.25 if length > 1 else 0.0
+        descent = AnnealedDescent(objective, draw, size, epochs * 19 // 20, epochs, relative, begin)
+        return best.add(name, descent.run(goal.budget, self.steps(epochs, goal, name), start))
 
 
 def _mixed(most: Draw, rest: Draw) -> Draw:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ...threats import IDLE, Draw
+from ...threats import IDLE, Draw, EdgeChanges
 from ._objective import Objective
 
 _FINAL_DRAWS = 19
@@ -44,9 +44,15 @@ class Descent:
         """What the gradient raises."""
         raise NotImplementedError
 
-    def moved(self, amounts: Tensor, slope: Tensor, budget: int, epoch: int) -> Tensor:
+    def moved(self, block: _Block, slope: Tensor, budget: int, epoch: int) -> Tensor:
         """The amounts after a step, before they are projected."""
         raise NotImplementedError
+
+    def in_steps(self, block: _Block, slope: Tensor, budget: int) -> Tensor:
+        """The gradient in units of that of a typical good change, whatever the model's scale."""
+        changes, can_move = self.objective.changes, (slope > 0) | (block.amounts > IDLE)
+        sizes = changes.step_sizes(block.ids, slope.abs() * can_move, budget)
+        return (slope / sizes.clamp(min=1e-30)).clamp(-3, 3) + changes.pull(*block)
 
     def merit(self, logits: Tensor) -> Any:
         """By which rounded sets of changes are compared."""
@@ -59,6 +65,8 @@ class Descent:
         start = changes.none() if start is None else start
         block = best = self._filled(start, objective.clean.new_full(start.shape, 1 - IDLE), size)
         best_merit = None
+        if not len(block.ids):  # nothing is allowed
+            return block.ids
 
         def merit(ids: Tensor) -> Any:
             return self.merit(objective.logits(ids))
@@ -67,7 +75,7 @@ class Descent:
             # An idle change weighs exactly 0, so that it is no edge to a step such as GDC.
             gradient = objective.slope if epoch else objective.first_slope
             slope = gradient(block.ids, block.amounts * (block.amounts > IDLE), self.loss)
-            moved = self.moved(block.amounts, slope, budget, epoch)
+            moved = self.moved(block, slope, budget, epoch)
             block = _Block(block.ids, changes.project(block.ids, moved, budget))
             found = merit(next(changes.roundings(*block, budget, 0)))
             if best_merit is None or found > best_merit:
@@ -84,7 +92,7 @@ class Descent:
         if changes.size <= size:
             block = changes.allowed(torch.arange(changes.size, device=ids.device))
         else:
-            block = torch.cat([ids, self.draw.sample(size - len(ids))]).unique()
+            block = torch.cat([ids, self.draw.sample(max(size - len(ids), 1))]).unique()
         idle = amounts.new_full(block.shape, IDLE)
         return _Block(block, idle.scatter(0, torch.searchsorted(block, ids), amounts))
 
@@ -107,8 +115,12 @@ class PlainDescent(Descent):
     def loss(self, logits: Tensor) -> Tensor:
         return self.function(logits)
 
-    def moved(self, amounts: Tensor, slope: Tensor, budget: int, epoch: int) -> Tensor:
-        return amounts + budget * self.rate / math.sqrt(max(epoch - self.renewals, 0) + 1) * slope
+    def moved(self, block: _Block, slope: Tensor, budget: int, epoch: int) -> Tensor:
+        changes, pace = self.objective.changes, math.sqrt(max(epoch - self.renewals, 0) + 1)
+        if isinstance(changes, EdgeChanges):
+            return block.amounts + budget * self.rate / pace * slope
+        # The paper's rate is for edges. Other changes get steps of a set length.
+        return block.amounts + 0.2 / pace * self.in_steps(block, slope, budget)
 
     def merit(self, logits: Tensor) -> Any:
         """For accuracy the loss alone, as in the paper; another metric comes before it."""
@@ -140,8 +152,8 @@ class AnnealedDescent(Descent):
         sharpness = first * (last / first) ** min(self._done / 0.8, 1)
         return self.objective.losses(logits, sharpness, self.relative).mean()
 
-    def moved(self, amounts: Tensor, slope: Tensor, budget: int, epoch: int) -> Tensor:
+    def moved(self, block: _Block, slope: Tensor, budget: int, epoch: int) -> Tensor:
         self._done = done = self.begin + (1 - self.begin) * epoch / self.epochs
-        movable = slope[(slope != 0) & ((slope > 0) | (amounts > IDLE))].abs()
-        unit = movable.topk(min(budget, len(movable))).values.median() if len(movable) else 1
-        return amounts + 0.6 * 0.1**done * ((slope / unit).clamp(-3, 3) + done * amounts)
+        return block.amounts + 0.6 * 0.1**done * (
+            self.in_steps(block, slope, budget) + done * block.amounts
+        )

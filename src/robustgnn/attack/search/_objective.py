@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from ...tasks import METRICS
-from ...threats import Draw, Weakness
+from ...tasks import METRICS, NodeClassification
+from ...threats import Changes, Draw, Weakness
 from .._base import Goal, Setting
 from .._best_of import Harm, NoGradient, gradient, typical_margin
 
@@ -29,11 +31,12 @@ class Objective:
     """
 
     def __init__(self, setting: Setting, goal: Goal, mask: str = "test_mask") -> None:
-        self.changes = setting.changes
+        self.changes = goal.changes
         self.model = setting.unsaturated
         self._real_model = setting.frozen
         self.examples, self.labels = setting.examples(goal, mask)
         self.nodes = setting.task.nodes(setting.data)
+        self._examples_are_nodes = isinstance(setting.task, NodeClassification)
         self.metric = setting.task.metric if goal.target is None else METRICS["accuracy"]
         self.clean = _finite(self.model.clean)
         if (highest := int(self.labels.max())) >= self.clean.size(1):
@@ -61,7 +64,7 @@ class Objective:
         for shift in (0, 1 / max(len(ids), 2)):  # a mean over no edges has none until one is begun
             if (found := self.slope(ids, amounts.clamp(min=shift), loss)).any():
                 return found
-        raise NoGradient("no gradient reaches the edge weights")
+        raise NoGradient("no gradient reaches what the attacker may change")
 
     def is_faithful(self, ids: Tensor) -> bool:
         """Whether the soft pass, with these changes made by an amount of 0, is the clean model."""
@@ -111,25 +114,33 @@ class Objective:
 
     def promising(self) -> Draw:
         """Draws changes that tend to harm the examples, the weakest of them most often."""
+        return self.changes.promising(self.weakness)
+
+    @cached_property
+    def weakness(self) -> Weakness:
         logits, labels = self.clean / self.scale, self.labels
         margin = self.metric.margins(logits[self.examples], labels)
         appeal = self.weights * (margin > 0) / (margin.abs() + 0.1)
         ends = self.nodes[:, self.examples]
-        if not torch.equal(self.nodes, torch.arange(self.changes.data.num_nodes).to(ends)[None]):
-            repeats = len(ends)
-            weakness = Weakness(
-                ends.flatten(), appeal.repeat(repeats), None, labels.repeat(repeats)
+        if not self._examples_are_nodes:
+            return Weakness(
+                ends.flatten(), appeal.repeat(len(ends)), None, labels.repeat(len(ends))
             )
-            return self.changes.promising(weakness)
         classes = self._live.any(0).index_fill(0, labels, True)
         if classes.sum() > 1:
             logits, labels = logits[:, classes], (classes.cumsum(0) - 1)[labels]
-        return self.changes.promising(Weakness(ends[0], appeal, logits, labels))
+        return Weakness(ends[0], appeal, logits, labels)
+
+    def under(self, changes: Changes) -> Objective:
+        """The same objective, for a variant of its changes."""
+        other = copy.copy(self)
+        other.changes = changes
+        return other
 
     def by_node(self, values: Tensor) -> Tensor:
         """Adds each example's value to the nodes that it is about."""
         ends = self.nodes[:, self.examples]
-        totals = values.new_zeros(self.changes.data.num_nodes)
+        totals = values.new_zeros(self.changes.num_nodes)
         return totals.index_add(0, ends.flatten(), values.repeat(len(ends)))
 
 

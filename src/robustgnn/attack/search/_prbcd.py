@@ -37,14 +37,12 @@ class PRBCD(Attack):
         lr: The step size, which is scaled by budget / nodes.
         loss: ``"prob_margin"``, ``"tanh_margin"`` or ``"margin"``. By default the first; for a
             target the last; and for ROC-AUC or average precision, a smooth form of that.
-        mask: The nodes that a global attack harms, by their true labels.
     """
 
     block_size: int = 250_000
     epochs: int = 125
     lr: float = 1000.0
     loss: str | None = None
-    mask: str = "test_mask"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -55,11 +53,11 @@ class PRBCD(Attack):
             raise ValueError(f"Expected a positive 'lr', got {self.lr}")
 
     def prepare(self, setting: Setting) -> Finder:
-        name, num_nodes = type(setting.frozen.model).__name__, setting.data.num_nodes
+        name, num_nodes = type(setting.frozen.model).__name__, setting.changes.num_nodes
 
         def find(goal: Goal) -> Found:
             objective, is_global = Objective(setting, goal, self.mask), goal.target is None
-            draw = setting.changes.anywhere() if is_global else objective.near()
+            draw = goal.changes.anywhere() if is_global else objective.near()
             size, renewals = min(self.block_size, draw.size), self.epochs * 4 // 5
             rate = self.lr / num_nodes * (min(len(objective.labels) / _FEW, 1) if is_global else 1)
             loss = partial(self._loss, objective, is_global)
@@ -67,7 +65,8 @@ class PRBCD(Attack):
             try:
                 if not objective.is_faithful(draw.sample(num_nodes)):
                     raise NoGradient("some step ignores the edge weights, so its gradient is wrong")
-                return Found(descent.run(goal.budget, self.steps(self.epochs, goal)))
+                starts = [ids for _, ids in goal.changes.openings(objective.weakness).values()]
+                return Found(descent.run(goal.budget, self.steps(self.epochs, goal), *starts[:1]))
             except NoGradient as error:
                 raise NoGradient(
                     f"PRBCD cannot attack {name}: {error}. That is no sign of robustness. Pass "

@@ -1,7 +1,9 @@
 from __future__ import annotations
 
+import copy
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
 from torch import Tensor
 from torch_geometric.data import Data
@@ -9,12 +11,10 @@ from torch_geometric.data import Data
 from ... import ops
 from ..._files import fingerprint
 from ..._random import derived_seed, seeded
-from ...graph import SimpleGraph
 from ...graph.cache import ContentCache
 from ...tasks import METRICS, NodeClassification
-from ...threats import Edges
 from ...training import fit
-from .._base import Finder, Found, Goal, PairAttack, Setting
+from .._base import Attack, Finder, Found, Goal, Setting
 from .._stand_ins import new_surrogate
 from ._prbcd import PRBCD
 
@@ -22,24 +22,25 @@ _found = ContentCache(capacity=16)
 
 
 @dataclass(frozen=True, kw_only=True)
-class TransferredPRBCD(PairAttack):
+class TransferredPRBCD(Attack):
     """:class:`PRBCD` on a ``gcn`` that it trains, for transfer to other models.
 
-    The flips are kept while the data lives, since an audit needs the same for every model.
-
-    Args:
-        mask: The nodes that a global attack harms, by their true labels.
+    The changes are kept while the data lives, since an audit needs the same for every model.
     """
 
-    mask: str = "test_mask"
-
-    def prepare_pairs(self, setting: Setting, graph: SimpleGraph) -> Finder:
-        plain, device = surrogate_setting(setting, graph, self.mask), graph.edges.device
-        data, metric = plain.data, setting.task.metric
-        stored = (part for key in sorted(data.keys()) for part in (key, data[key]))
-        key = fingerprint(*stored, self.seed, self.mask, graph.directed, metric.name), device
-        is_named = METRICS.get(metric.name) is metric  # a user's function may change
-        found: dict[Goal, Tensor] = _found.get(setting.data.y, [], key, dict) if is_named else {}
+    def prepare(self, setting: Setting) -> Finder:
+        if not (isinstance(setting.task, NodeClassification) and isinstance(setting.data, Data)):
+            raise TypeError(
+                "TransferredPRBCD is defined for classifying the nodes of a homogeneous graph. Use "
+                "AdaptiveAttack or PRBCD"
+            )
+        plain, device = surrogate_setting(setting, self.mask), setting.changes.device
+        data, metric, threat = plain.data, setting.task.metric, setting.changes.threat.key
+        found: dict[Any, Tensor] = {}
+        if threat and METRICS.get(metric.name) is metric:  # a user's function may change
+            stored = (part for key in sorted(data.keys()) for part in (key, data[key]))
+            key = fingerprint(*stored, self.seed, self.mask, threat, metric.name), device
+            found = _found.get(setting.data.y, [], key, dict)
 
         @cache
         def attack() -> Finder:
@@ -50,27 +51,28 @@ class TransferredPRBCD(PairAttack):
                 return prbcd.prepare(replace(plain, model=model))
 
         def find(goal: Goal) -> Found:
-            if goal not in found:
+            if goal.target not in found:
                 with seeded(derived_seed(self.seed, goal.target or 0), device):
-                    found[goal] = attack()(goal).ids
-            return Found(found[goal])
+                    own = self._goal(plain.changes, plain.task, goal.target)
+                    found[goal.target] = attack()(own).ids
+            return Found(found[goal.target])
 
         return find
 
 
-def surrogate_setting(setting: Setting, graph: SimpleGraph, mask: str) -> Setting:
-    """The setting for a surrogate: these bare pairs, the features, the labels and the splits.
+def surrogate_setting(setting: Setting, mask: str) -> Setting:
+    """The setting for a surrogate, in which the changes have the same ids.
 
     A missing ``val_mask`` is left to ``fit``; another missing mask stands for every node with a
     label. A model with embeddings of its own lends its logits as the features.
     """
-    data, y = setting.data, setting.task.labels(setting.data)
-    masks = {key: data.get(key, y >= 0) for key in ("train_mask", mask)}
-    masks |= {"val_mask": data.val_mask} if "val_mask" in data else {}
-    x = data.x
-    if setting.model is not None and (x is None or not x.is_floating_point()):
-        x = setting.unsaturated.clean.clamp(-1e3, 1e3)
-    ops.check_features(x)
-    plain = Data(x=x.detach(), edge_index=graph.edge_index, y=y, **masks)
+    data, y = copy.copy(setting.data), setting.task.labels(setting.data)
+    if setting.model is not None and (data.x is None or not data.x.is_floating_point()):
+        data.x = setting.unsaturated.clean.clamp(-1e3, 1e3)
+    ops.check_features(data.x)
+    data.update({key: data.get(key, y >= 0) for key in ("train_mask", mask)})
+    if "edge_weight" in data:  # a GCN takes no negative ones
+        data.edge_weight = data.edge_weight.detach().abs()
+    data.x, data.y = data.x.detach(), y
     task = NodeClassification(metric=setting.task.metric)
-    return Setting(Edges(0, directed=graph.directed).on(plain), task, None, setting.stack)
+    return Setting(setting.changes.threat.on(data), task, None, setting.stack)

@@ -9,7 +9,7 @@ from torch_geometric import nn as pyg
 from robustgnn.nn import SoftMedoidAggr, SoftMedoidConv, separate_ego
 from tests import dense
 from tests.helpers import FORMATS, assert_same_gradients, edges, random_graph
-from tests.nn.contract import NODES, WIDTH, ConvContract, Holder, features, sides
+from tests.nn.contract import NODES, WIDTH, ConvContract, features, sides
 
 
 class TestGCN(ConvContract):
@@ -123,12 +123,6 @@ def test_several_signals_on_one_graph():
 def test_nothing_to_wrap(conv):
     with pytest.warns(UserWarning, match="nothing to wrap"):
         assert type(separate_ego(conv)) is type(conv)
-
-
-@pytest.mark.parametrize("conv", [pyg.SGConv(3, 3), pyg.SAGEConv(3, 3, root_weight=False)])
-def test_another_conv_is_named(conv):
-    with pytest.raises(TypeError, match=rf"{type(conv).__name__} \(at model.conv\)"):
-        separate_ego(Holder(conv))
 
 
 @pytest.mark.parametrize("widths", [WIDTH, (WIDTH, WIDTH), (WIDTH, 3)])

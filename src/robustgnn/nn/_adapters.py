@@ -1,43 +1,30 @@
-"""The wrappers that :func:`separate_ego` puts around convs that sum their messages."""
+"""The fast paths of :func:`separate_ego` for convs that sum their messages."""
 
 from __future__ import annotations
 
-import copy
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch_geometric.nn import GCNConv, GINConv, MessagePassing
 from torch_geometric.nn import Linear as StockLinear
-from torch_geometric.nn.inits import reset
 
 from .. import ops
 from ..graph import Adjacency, GraphLike, densified
-from ._ego_mix import EgoMix
-from ._layer import Features, GraphLayer
+from ._layer import Features
 from ._linear import Linear
 from ._soft_medoid_conv import SoftMedoidConv
+from ._wrapper import Wrapper
 
 
-class Separated(GraphLayer):
-    """α · ego + (1 − α) · neighbours. Both terms carry the bias, so the mix adds it once."""
+class Separated(Wrapper):
+    """A wrapper that runs fused ops. Both terms carry the bias, so the mix adds it once."""
 
     def __init__(self, conv: MessagePassing, alpha: float, learn_alpha: bool) -> None:
-        super().__init__()
-        if conv.flow != "source_to_target":
-            raise ValueError(
-                f"separate_ego expects flow='source_to_target', got {conv.flow!r} in {conv}. "
-                "Use the default flow with edge_index.flip(0)"
-            )
         for child in conv.children():
             if type(child) is StockLinear:  # the same weights, with a faster product
                 child.__class__ = Linear
-        self.conv, self.ego = conv, copy.deepcopy(self.transformation(conv))
-        self.mix = EgoMix(alpha, learn_alpha).to(next(conv.parameters(), torch.empty(0)))
-        self.train(conv.training)
-        for name in ("in_channels", "out_channels", "heads"):
-            if hasattr(conv, name):
-                setattr(self, name, getattr(conv, name))
+        super().__init__(conv, alpha, learn_alpha)
 
     @property
     def takes_operators(self) -> bool:
@@ -46,19 +33,6 @@ class Separated(GraphLayer):
     def transformation(self, conv: MessagePassing) -> Any:
         """What ``conv`` applies to a node that is alone."""
         return conv.lin
-
-    def reset_parameters(self) -> None:
-        for module in (self.conv, self.ego, self.mix):
-            reset(module)
-
-    def mixed(self, ego: Tensor | None, neighbors: Tensor) -> Tensor:
-        alpha = self.mix()
-        if ego is None:
-            return (1 - alpha) * neighbors
-        kind = torch.promote_types(ego.dtype, neighbors.dtype)  # they differ under autocast
-        return neighbors.to(kind).lerp(
-            ego.to(kind), alpha if isinstance(alpha, float) else alpha.to(kind)
-        )
 
     def biased(self, out: Tensor) -> Tensor:
         return out if self.conv.bias is None else out + self.conv.bias
@@ -70,9 +44,6 @@ class Separated(GraphLayer):
         edges = graph.to_csr().without_zeros()
         messages = edges.weight.to(x.dtype).unsqueeze(1) * densified(x).index_select(0, edges.col)
         return self.conv.aggr_module(messages, edges.row, dim_size=edges.num_targets)
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.conv}, {self.mix.extra_repr()})"
 
 
 class SeparatedGCN(Separated):

@@ -1,17 +1,20 @@
-"""The wrappers that :func:`separate_ego` puts around attention layers."""
+"""The fast paths of :func:`separate_ego` for attention layers."""
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 from torch_geometric.nn import GATConv, GATv2Conv, MessagePassing, SumAggregation
 
 from .. import ops
 from ..graph import CSRGraph, GraphLike
 from ._adapters import Separated
 from ._layer import Features
+from ._override import overridden
 
 
 class _SeparatedAttention(Separated):
@@ -37,34 +40,43 @@ class _SeparatedAttention(Separated):
     def attend(
         self, x: Features, graph: GraphLike, edge_attr: Tensor | None, size: Any, weights: Any
     ) -> Any:
-        source, target, prepared, bipartite = self.read(x, graph, None, size)
+        listed = getattr(graph, "layout", None) == torch.strided
+        exporting = listed and torch.compiler.is_exporting()
+        if exporting:  # the stock conv does the work, and needs no prepared graph
+            source, target = x if isinstance(x, (tuple, list)) else (x, x)
+            bipartite = source is not target
+        else:
+            source, target, prepared, bipartite = self.read(x, graph, None, size)
         conv, ego = self.conv, None
         if target is not None:
             ego = self.joined(self.ego(target).unflatten(1, (conv.heads, -1)), target)
-        if edge_attr is None and weights is None and self.fuses(source):
+        if not exporting and edge_attr is None and weights is None and self.fuses(source):
             edges = self.others(prepared, bipartite).to_csr()
-            if getattr(graph, "layout", None) != torch.strided:  # attention takes no edge weights
+            if not listed:  # attention takes no edge weights
                 edges = CSRGraph(edges.pattern, edges.weight.detach().sign())
             return self.mixed(ego, self.joined(self.fused(source, target, edges), target))
-        if getattr(graph, "layout", None) == torch.strided:
+        if listed:
             edge_index = graph.long()
         elif edge_attr is None:
             edge_index, _ = prepared.to_csr().without_zeros().to_edges()
         else:
             raise ValueError("With 'edge_attr', pass the graph as an 'edge_index' tensor")
+        if exporting and not bipartite and weights is None:
+            # The conv branches on the number of edges, which must not depend on their values.
+            # So the loops move to a spare node, whose output is dropped.
+            spare = source.size(0)
+            moved = edge_index.masked_fill(edge_index[0] == edge_index[1], spare)
+            return self.mixed(ego, conv(pad(source, (0, 0, 0, 1)), moved, edge_attr)[:spare])
+        masks = {}
         if not bipartite:
             keep = edge_index[0] != edge_index[1]
             edge_index = edge_index[:, keep]
             edge_attr = None if edge_attr is None else edge_attr[keep]
             if self.explain:  # the conv applies the mask, to the edges that are left
-                vars(self.conv)["_edge_mask"] = self._edge_mask[keep]
+                masks["_edge_mask"] = self._edge_mask[keep]
         sized = {} if size is None else {"size": size}
-        try:
+        with overridden(conv, masks) if masks else nullcontext():
             out = conv(x, edge_index, edge_attr, **sized, return_attention_weights=weights)
-        finally:
-            if self.explain and not bipartite:
-                del vars(conv)["_edge_mask"]
-                conv._edge_mask = self._edge_mask
         return (self.mixed(ego, out[0]), out[1]) if isinstance(out, tuple) else self.mixed(ego, out)
 
 

@@ -31,7 +31,9 @@ from ._aggr import RobustAggregation
 from ._attention_adapters import _SeparatedAttention
 from ._calling import accepts
 from ._edge_lookup import EdgeLookup
+from ._general_adapters import SeparatedConv
 from ._layer import GraphLayer
+from ._override import overridden
 from ._step import GraphStep
 from ._weighted_scatter import WeightedScatter, on_heavy_edges, with_lone_gradient
 
@@ -99,7 +101,7 @@ def weighted_edges(
     with ExitStack() as stack:
         for module in model.modules():
             if changes := weighting.changes(module):
-                stack.enter_context(_attributes(module, changes))
+                stack.enter_context(overridden(module, changes))
         yield
 
 
@@ -112,7 +114,10 @@ class _Weighting:
         self.running: WeightedScatter | None = None
         self.reversed: set[Module] = set()  # layers that are given each edge turned around
         self.after_step: set[Module] = set()  # layers whose weights a GraphStep has made
+        self.ego_terms: set[Module] = set()  # layers that see loops of their own, and no edge
         for module in model.modules():
+            if isinstance(module, SeparatedConv):
+                self.ego_terms.update(module.ego.modules())
             if isinstance(module, DirGNNConv):
                 self.reversed.update(module.conv_out.modules())
             if scale_given and any(isinstance(child, GraphStep) for child in module.children()):
@@ -120,6 +125,8 @@ class _Weighting:
 
     def changes(self, module: Module) -> dict[str, Any]:
         """The attributes that ``module`` takes for the block."""
+        if module in self.ego_terms:
+            return {}
         if isinstance(module, _SeparatedAttention):  # it must call its stock conv
             return {"forward": _StandIn(self.layer, module, "forward"), "fuses": lambda x: False}
         if isinstance(module, GraphLayer):
@@ -163,7 +170,7 @@ class _Weighting:
 
     def complete_ours(self, conv: MessagePassing, arguments: dict[str, Any]) -> None:
         """Adds the weights to the arguments of one of our layers."""
-        if isinstance(conv, _SeparatedAttention):  # its stock conv takes them
+        if isinstance(conv, _SeparatedAttention | SeparatedConv):  # its stock conv takes them
             return
         edges: Any = arguments.get("edge_index")
         given = arguments.get("edge_weight")
@@ -248,20 +255,6 @@ class _StandIn(partial[Any]):
         self = super().__new__(cls, handler, module, method)
         self.__wrapped__ = method
         return self
-
-
-@contextmanager
-def _attributes(module: Module, values: dict[str, Any]) -> Iterator[None]:
-    """Sets attributes of the instance, which may hide those of its class."""
-    own = vars(module)
-    before = {name: own[name] for name in values if name in own}
-    own.update(values)
-    try:
-        yield
-    finally:
-        for name in values:
-            del own[name]
-        own.update(before)
 
 
 def _is_edge_index(value: Any) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import statistics
 from collections.abc import Callable
+from types import MethodType
 
 import torch
 from torch import Tensor
@@ -26,6 +27,13 @@ CONVS: dict[str, Callable[[int, int], Module]] = {
 }
 
 
+def sparse_product(conv: Module, edge_index: Tensor, x: Tensor, **weights: Tensor) -> Tensor:
+    """The same sum as ``propagate``, which would write a row of all features for each edge."""
+    (weight,) = weights.values()
+    shape = len(x), len(x)
+    return torch.sparse_coo_tensor(edge_index.flip(0), weight, shape, check_invariants=False) @ x
+
+
 def make_model(name: str, features: int, classes: int) -> Module:
     """Two convs of 64 units; APPNP follows two linear layers."""
     conv, call = CONVS[name], "x, edge_index -> x"
@@ -35,6 +43,8 @@ def make_model(name: str, features: int, classes: int) -> Module:
     else:
         first = [(conv(features, 64), call)]
         last = [(conv(64, classes), call)]
+    if name in ("SGConv", "TAGConv", "ChebConv"):
+        first[0][0].propagate = MethodType(sparse_product, first[0][0])
     return pyg.Sequential("x, edge_index", [*first, ReLU(), Dropout(0.5), *last])
 
 

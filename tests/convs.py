@@ -165,6 +165,7 @@ CONVS = {
     "separated-cluster": lambda: nn.separate_ego(pyg.ClusterGCNConv(C, C)),
     "separated-rgcn": lambda: nn.separate_ego(pyg.RGCNConv(C, C, 2)),
     "separated-transformer": lambda: nn.separate_ego(pyg.TransformerConv(C, C, edge_dim=C)),
+    "separated-signed": lambda: nn.separate_ego(stock("SignedConv")),
     "separated-nests": lambda: nn.separate_ego(Nests()),
     "attends": Attends,
     "groups": Groups,

@@ -97,14 +97,14 @@ def test_a_choice_that_matches_nothing(option):
         separate_ego(Mixed(), **{option: Mixed().head})
 
 
-def test_it_is_trained_attacked_and_certified(recwarn):
+def test_it_is_trained_attacked_and_certified():
     data = robustgnn.datasets.synthetic(120, homophily=0.9)
     model = separate_ego(Mixed(data.num_features, int(data.y.max()) + 1))
     robustgnn.fit(model, data, epochs=40)
     clean = score(model, data)
     perturbation = AdaptiveAttack()(data, 0.2, model=model)
     assert score(model, data, perturbation) < clean - 0.05
-    assert not [w for w in recwarn if "gradient" in str(w.message)]
+    assert not any("rough" in note for note in perturbation.notes)
     certificate = randomized_smoothing(model, data, p_add=0.0, p_del=1e-9, samples=20, alpha=0.1)
     assert_close(certificate.selected, model.eval()(data.x, data.edge_index).argmax(1))
 

@@ -49,6 +49,7 @@ class Separated(Wrapper):
 class SeparatedGCN(Separated):
     def __init__(self, conv: GCNConv, alpha: float, learn_alpha: bool) -> None:
         conv.cached = False
+        conv.add_self_loops = False
         super().__init__(conv, alpha, learn_alpha)
 
     def forward(

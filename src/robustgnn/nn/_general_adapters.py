@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module, ModuleDict
 from torch.nn.functional import gelu
-from torch_geometric.nn import ChebConv, ClusterGCNConv, HANConv, HGTConv, MessagePassing
+from torch_geometric.nn import ChebConv, ClusterGCNConv, GATConv, HANConv, HGTConv, MessagePassing
 
 from ._lone_call import Arguments, Calls, split_call, without_loops
 from ._override import overridden
@@ -49,6 +49,8 @@ class SeparatedConv(Wrapper):
             return layer(*(values[name] for name in names), **{key: values[key] for key in kwargs})
 
         calls = self.split(arguments)
+        if torch.compiler.is_exporting() and isinstance(self.conv, GATConv):
+            torch._check(calls.kept is None or calls.kept.size(0) > 0)  # it branches on that
         weight = calls.neighbors.get("edge_weight")
         if isinstance(weight, Tensor) and weight.requires_grad:
             calls.neighbors["edge_weight"] = _with_finite_gradient(weight)

@@ -158,6 +158,7 @@ class _Weighting:
         with nullcontext() if outer is None else outer.paused():
             call = inspect.signature(forward).bind(*args, **kwargs)
             complete = self.complete_ours if isinstance(conv, GraphLayer) else self.complete_stock
+            complete = self.follow_edges if isinstance(conv, SeparatedConv) else complete
             self.running = complete(conv, call.arguments)
             try:
                 with self.running or nullcontext():
@@ -168,9 +169,16 @@ class _Weighting:
     def scales(self, conv: Module) -> bool:
         return self.scale_given and conv not in self.after_step
 
+    def follow_edges(self, conv: MessagePassing, arguments: dict[str, Any]) -> WeightedScatter:
+        """Carries the weights through a wrapper, which drops the self-loops, to its conv."""
+        mode = WeightedScatter(False)
+        for value in filter(_is_edge_index, arguments.values()):
+            mode.follow(value, self.weights_of(conv, value, arguments.get("edge_type")))
+        return mode
+
     def complete_ours(self, conv: MessagePassing, arguments: dict[str, Any]) -> None:
         """Adds the weights to the arguments of one of our layers."""
-        if isinstance(conv, _SeparatedAttention | SeparatedConv):  # its stock conv takes them
+        if isinstance(conv, _SeparatedAttention):  # its stock conv takes them
             return
         edges: Any = arguments.get("edge_index")
         given = arguments.get("edge_weight")

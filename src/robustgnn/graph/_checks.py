@@ -9,6 +9,8 @@ from numbers import Integral, Real
 import torch
 from torch import Tensor
 
+from .exporting import is_exporting
+
 
 def compute_dtype(dtype: torch.dtype) -> torch.dtype:
     """The type that sums are taken in: float64 for float64, else float32."""
@@ -76,6 +78,10 @@ def check_weight_shape(weight: Tensor, num_edges: int, device: torch.device) -> 
 
 
 def check_weight_values(weight: Tensor) -> None:
+    if is_exporting():  # the program checks each input
+        valid = ((weight >= 0) & (weight < math.inf)).all()
+        torch._assert_async(valid, "Expected finite, non-negative edge weights")
+        return
     if weight.numel() == 0:
         return
     weight = weight.detach()

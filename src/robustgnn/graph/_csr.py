@@ -13,6 +13,7 @@ from ._normalize import Normalizable
 from ._pattern import Pattern, pointers
 from ._product import product
 from .cache import may_cache, seal
+from .exporting import refuse_export_of_step
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -85,7 +86,7 @@ class CSRGraph(Adjacency):
 
     def plus_diagonal(self, weight: Tensor) -> CSRGraph:
         pattern, edges, loops = self.pattern.derived("diagonal", self.pattern.with_diagonal)
-        merged = self.weight.new_zeros(len(pattern.col)).scatter(0, edges, self.weight)
+        merged = self.weight.new_zeros(pattern.col.size(0)).scatter(0, edges, self.weight)
         return CSRGraph(pattern, merged.scatter_add(0, loops, weight))
 
     def without_self_loops(self) -> CSRGraph:
@@ -141,6 +142,7 @@ class CSRGraph(Adjacency):
         Args:
             apart: For a graph with itself: ``min(A², 1) ⊙ (1 − min(A, 1))``, with no diagonal.
         """
+        refuse_export_of_step("The product of two graphs")
         if first.num_targets != self.num_sources or (apart and first is not self):
             raise ValueError(f"The paths of {first} cannot go on in {self}")
         left, right = ((graph.weight, graph.indptr, graph.col) for graph in (self, first))
@@ -173,6 +175,7 @@ class CSRGraph(Adjacency):
         """A float64 copy on the CPU, without the edges of weight 0."""
         from scipy.sparse import csr_array
 
+        refuse_export_of_step("A step that runs in SciPy")
         parts = tuple(t.numpy(force=True) for t in (self.weight, self.col, self.indptr))
         matrix = csr_array(parts, (self.num_targets, self.num_sources), dtype="float64", copy=True)
         matrix.eliminate_zeros()
@@ -181,7 +184,7 @@ class CSRGraph(Adjacency):
     def __repr__(self) -> str:
         return (
             f"CSRGraph(num_sources={self.num_sources}, num_targets={self.num_targets}, "
-            f"num_edges={len(self.col)})"
+            f"num_edges={self.col.size(0)})"
         )
 
 

@@ -22,6 +22,7 @@ from ._pattern import Pattern
 from ._unit import UnitGraph
 from .cache import ContentCache, may_cache, refuse_tracing
 from .counting import sort_edges
+from .exporting import in_range, is_exporting, refuse_export, refuse_strict_export
 
 GraphLike = Any
 """``edge_index``, a sparse ``adj_t`` (torch or torch-sparse), or an :class:`Adjacency`."""
@@ -58,6 +59,8 @@ def prepare(
         A :class:`CSRGraph`, or the kind of :class:`Adjacency` that was passed in.
     """
     size = tuple(num_nodes) if isinstance(num_nodes, (tuple, list)) else (num_nodes, num_nodes)
+    if torch.compiler.is_dynamo_compiling():
+        refuse_strict_export()
     if not isinstance(edge_index, Adjacency):
         return _convert(edge_index, edge_weight, size, dtype, square=num_nodes is None)
     if not torch.compiler.is_compiling():  # which follows a prepared graph's tensors
@@ -67,6 +70,8 @@ def prepare(
                 "A tensor of this prepared graph was edited in place, but the graph is a snapshot "
                 "that others may share. Edit the copies that to_edges() gives, and prepare those"
             )
+    else:
+        edge_index.refuse_freezing()
     _check_carrier(edge_weight, size, (edge_index.num_sources, edge_index.num_targets))
     return edge_index if dtype is None else edge_index.to(compute_dtype(dtype))
 
@@ -81,15 +86,23 @@ def densified(x: Tensor) -> Tensor:
     return x if x.layout == torch.strided else x.to_dense()
 
 
-@torch.compiler.disable
 def group_messages(index: Tensor, num_targets: int, dtype: torch.dtype) -> CSRGraph:
     """The graph in which target ``index[i]`` receives message ``i``, with weight 1."""
+    if torch.compiler.is_dynamo_compiling():
+        refuse_strict_export()
+    return _group(index, num_targets, dtype)
+
+
+@torch.compiler.disable
+def _group(index: Tensor, num_targets: int, dtype: torch.dtype) -> CSRGraph:
     refuse_tracing()
     ids = index.as_tensor() if isinstance(index, Index) else index
 
     def build() -> CSRGraph:
-        ends = torch.arange(len(ids), device=ids.device), ids
-        pattern, _, loops = _sort(_Edges([], lambda: ends, None, (len(ids), num_targets)), False)
+        ends, size = (torch.arange(ids.size(0), device=ids.device), ids), (ids.size(0), num_targets)
+        pattern, _, loops = _sort(_Edges([], lambda: ends, None, size), False)
+        if loops is None:
+            return CSRGraph(pattern, torch.ones_like(pattern.col, dtype=compute_dtype(dtype)))
         return UnitGraph(pattern, compute_dtype(dtype), loops, symmetric=False)
 
     return _graphs.get(_owner(index), [ids], ("messages", num_targets, dtype), build)
@@ -106,11 +119,11 @@ class _Edges(NamedTuple):
 
 class _Order(NamedTuple):
     """A pattern, each input edge's position in it (None if they are in order), and how many
-    self-loops it has."""
+    self-loops it has (None in an exported program, which serves any graph)."""
 
     pattern: Pattern
     position: Tensor | None
-    loops: int
+    loops: int | None
 
 
 @torch.compiler.disable
@@ -127,13 +140,13 @@ def _convert(
     weight, device, owner = edges.weight, edges.indices[-1].device, _owner(graph)
     key = (getattr(graph, "layout", None), edges.size, square)
     pattern, position, loops = _orders.get(owner, edges.indices, key, lambda: _sort(edges, square))
-    num_edges = len(pattern.col if position is None else position)
+    num_edges = (pattern.col if position is None else position).size(0)
     if weight is not None:
         check_weight_shape(weight, num_edges, device)
     work = compute_dtype(dtype or (torch.get_default_dtype() if weight is None else weight.dtype))
 
     def build() -> CSRGraph:
-        if weight is None and num_edges == len(pattern.col):
+        if weight is None and loops is not None and num_edges == len(pattern.col):
             return UnitGraph(pattern, work, loops, symmetric=False)
         if weight is None:
             values = torch.ones(num_edges, dtype=work, device=device)
@@ -142,7 +155,7 @@ def _convert(
             if not signed:
                 check_weight_values(values)
         if position is not None:
-            values = values.new_zeros(len(pattern.col)).scatter_add(0, position, values)
+            values = values.new_zeros(pattern.col.size(0)).scatter_add(0, position, values)
         return CSRGraph(pattern, values)
 
     if weight is not None and weight.requires_grad:
@@ -156,6 +169,8 @@ def _owner(graph: Any) -> Any:
 
 
 def _take_apart(graph: Any, weight: Tensor | None, size: Size) -> _Edges:
+    if isinstance(graph, SparseTensor) or getattr(graph, "layout", torch.strided) != torch.strided:
+        refuse_export("A sparse matrix", "Pass dense features, and the graph as an 'edge_index'")
     if isinstance(graph, SparseTensor):
         row, col, values = graph.coo()
         shape = graph.sparse_size(1), graph.sparse_size(0)
@@ -201,6 +216,8 @@ def _check_carrier(weight: Tensor | None, size: Any, shape: tuple[int, int]) -> 
 
 def _sort(edges: _Edges, square: bool) -> _Order:
     source, target = edges.endpoints()
+    if is_exporting():
+        return _exported_sort(source, target, edges.size)
     if len(source) != len(target):
         raise ValueError(f"The matrix's rows hold {len(target)} entries, but it has {len(source)}")
     num_sources = check_ids(source, edges.size[0], "source")
@@ -219,3 +236,11 @@ def _sort(edges: _Edges, square: bool) -> _Order:
     col = torch.sub(key, row, alpha=num_sources)
     pattern = Pattern(row, col, num_targets, num_sources, check=False)
     return _Order(pattern, position, int((row == col).sum()))
+
+
+def _exported_sort(source: Tensor, target: Tensor, size: Any) -> _Order:
+    """The order of any graph: no branch here depends on the example's edges."""
+    source, target = in_range(source, size[0]), in_range(target, size[1])
+    key, position = (target * size[0] + source).unique(return_inverse=True)
+    row, col = (torch.zeros_like(key).scatter(0, position, ids) for ids in (target, source))
+    return _Order(Pattern(row, col, size[1], size[0], check=False), position, None)

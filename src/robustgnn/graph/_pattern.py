@@ -10,6 +10,7 @@ from torch import Tensor
 from ._checks import check_count, check_ids
 from .cache import Memo, may_cache, refuse_tracing, seal
 from .counting import add_loops
+from .exporting import is_exporting, occurrences
 
 
 def pointers(counts: Tensor) -> Tensor:
@@ -62,11 +63,12 @@ class Pattern(Memo):
             missing = torch.ones_like(nodes).index_add(0, row, -(row == col).long())
             total = int(missing.sum())
         shift = pointers(missing)
-        edges = torch.arange(len(row), device=row.device) + shift[row + (col >= row)]
-        loops = (self.indptr + shift)[:-1].index_add(0, row, (col < row).long())
+        edges = torch.arange(row.size(0), device=row.device) + shift[row + (col >= row)]
+        loops = (self.indptr + shift)[:-1].scatter_add(0, row, (col < row).long())
 
         def merged(ids: Tensor) -> Tensor:
-            return ids.new_zeros(len(row) + total).scatter(0, loops, nodes).scatter(0, edges, ids)
+            slots = ids.new_zeros(row.size(0) + total)
+            return slots.scatter(0, loops, nodes).scatter(0, edges, ids)
 
         pattern = Pattern(merged(row), merged(col), *size, self.indptr + shift, check=False)
         return pattern, edges, loops
@@ -106,4 +108,6 @@ def _checked(
 
 
 def _starts(row: Tensor, num_targets: int) -> Tensor:
+    if is_exporting():  # ONNX has no binary search
+        return pointers(occurrences(row, num_targets))
     return torch.searchsorted(row, torch.arange(num_targets + 1, device=row.device))

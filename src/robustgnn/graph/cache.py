@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
+from .exporting import is_exporting, refuse_export
+
 T = TypeVar("T")
 
 
@@ -26,10 +28,11 @@ def _is_traced() -> bool:
 
 def refuse_tracing() -> None:
     """A tracer cannot follow how edges are sorted and remembered, and would record the result."""
-    if _is_traced():
+    if _is_traced() and not is_exporting():
         raise RuntimeError(
-            "robustgnn's layers do not support tracing (torch.jit.trace, make_fx, or torch.export "
-            "of raw edges): the trace would keep this graph for every input. Use torch.compile"
+            "robustgnn's layers do not support tracing (torch.jit.trace or make_fx): the trace "
+            "would keep this graph for every input. Use torch.export.export, "
+            "torch.onnx.export(dynamo=True) or torch.compile"
         )
 
 
@@ -51,11 +54,24 @@ class Memo:
     of it. A bare tensor has no such guard: copy a remembered one before handing it out.
     """
 
+    _made_in_export = False
+
     def __init__(self, *tensors: Tensor) -> None:
         self._memo: dict[Hashable, Any] = {}
         # An optimiser may step a tensor that takes a gradient; nothing derived from it is kept.
         self._watched = [t for t in tensors if not t.requires_grad] if may_cache() else []
         self._versions = _versions(self._watched)
+        if not self._watched:
+            self._made_in_export = is_exporting()
+
+    def refuse_freezing(self) -> None:
+        """An exported program would hold an object that was made beforehand as a constant."""
+        if not self._made_in_export:
+            refuse_export(
+                "A graph that was prepared outside 'forward'",
+                "Pass 'edge_index' and 'edge_weight' as arguments; for a graph that never "
+                "changes, register them as buffers",
+            )
 
     def was_edited(self) -> bool:
         """Whether PyTorch has changed one of its tensors in place."""
@@ -68,6 +84,7 @@ class Memo:
     def derived(self, key: Hashable, build: Callable[[], T]) -> T:
         """Returns ``build()``, computed once for each ``key``."""
         if not (may_cache() and self.is_constant()):
+            self.refuse_freezing()
             return build()
         if key not in self._memo or _is_spoilt(self._memo[key]):
             self._memo[key] = build_lasting(build)

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from .. import ops
 from ..graph import CSRGraph, GraphLike, inverse, totals
+from ..graph.exporting import refuse_export
 from ._layer import GraphLayer
 
 
@@ -36,6 +37,7 @@ class GuardAttention(GraphLayer):
         self, x: Tensor, edge_index: GraphLike, edge_weight: Tensor | None = None
     ) -> CSRGraph:
         """A prepared graph with self-loops, whose rows sum to 1. ``to_edges()`` lists it."""
+        refuse_export("GuardAttention", "Run the model in PyTorch, or use another defence")
         graph = self.read(x, edge_index, edge_weight)[2].to_csr().without_self_loops()
         ops.refuse_node_ids(x, "GuardAttention")
         cosine = ops.edge_similarity(x, graph).nan_to_num_(0)  # an edge with NaN is dropped

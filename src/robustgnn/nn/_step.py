@@ -7,6 +7,7 @@ from torch import Tensor
 
 from .. import ops
 from ..graph import Adjacency, GraphLike, graph_pointers, prepare
+from ..graph.exporting import refuse_export_of_step
 from ..transforms import Step
 from ._layer import GraphLayer
 
@@ -48,6 +49,7 @@ class GraphStep(GraphLayer):
                 "through it. Explain within robustgnn.ops.relaxed(), for an approximate gradient"
             )
         if self.step is not None:  # first, since preparing a large graph takes seconds
+            refuse_export_of_step(self.step)
             self.step.check_size(num_nodes, batch)
         graph = prepare(edge_index, self.masked(edge_index, edge_weight), num_nodes, dtype=dtype)
         if self.step is None:

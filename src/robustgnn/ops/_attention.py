@@ -60,6 +60,6 @@ def additive_attention(
             f"heads] scores, got {shapes} for {graph}"
         )
     work = torch.promote_types(x.dtype, torch.float32)
-    keep = x.new_ones(len(graph.col) if dropout else 0, x.size(1), dtype=work)
+    keep = x.new_ones(graph.col.size(0) if dropout else 0, x.size(1), dtype=work)
     args = graph.weight, dropped(keep, dropout), graph.indptr, graph.col
     return _attention(x, source_score, target_score, *args, backend=backend)

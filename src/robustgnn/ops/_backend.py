@@ -14,6 +14,7 @@ import torch
 
 from ..graph import check_option
 from ..graph.cache import under_transform
+from ..graph.exporting import is_exporting
 
 BACKENDS = ("auto", "numba", "scatter", "triton")
 _WITHOUT_TRITON = ("additive_attention", "diffusion", "low_rank_sum")
@@ -66,6 +67,8 @@ def _obstacle(op: str, name: str, device: torch.device) -> str | None:
         return None
     if under_transform():
         return "cannot run under torch.func or forward-mode differentiation"
+    if is_exporting():
+        return "cannot be exported"
     if name == "numba":
         return None if device.type == "cpu" else f"needs CPU tensors, got tensors on {device}"
     if op in _WITHOUT_TRITON:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..graph import compute_dtype
+from ..graph.exporting import is_exporting
 from ._backend import choose, implementation, running
 
 LIBRARY = torch.library.Library("robustgnn", "DEF")
@@ -105,6 +106,8 @@ class FusedOp:
 @torch.compiler.disable
 def _definition(name: str, args: Sequence[Any]) -> Tensor:
     """Its sizes depend on the data, so it is kept out of a compiled graph."""
+    if is_exporting():  # a region without autocast would be recorded as a nested program
+        return running(name, "scatter").forward(*args)
     with torch.autocast(args[0].device.type, enabled=False):
         return running(name, "scatter").forward(*args)
 

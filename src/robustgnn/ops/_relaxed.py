@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..graph import CSRGraph
 from ..graph.cache import under_transform
+from ..graph.exporting import refuse_export_of_step
 
 
 class _State(threading.local):
@@ -43,6 +44,7 @@ def relaxing(graph: CSRGraph) -> bool:
 
 def check_differentiable(graph: CSRGraph, step: str) -> None:
     """For a step that has a relaxed gradient only."""
+    refuse_export_of_step(step)
     if under_transform():
         raise NotImplementedError(
             f"{step} is not differentiable, and cannot run under torch.func or forward-mode "

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..graph import Adjacency, CSRGraph, check_count
+from ..graph.exporting import is_exporting
 from ._backend import choose, running
 from ._fused import register
 
@@ -19,7 +20,10 @@ _top_k = register(
 
 def top_positions(values: Tensor, indptr: Tensor, k: int, backend: str | None = None) -> Tensor:
     """The ascending positions of each row's ``k`` largest values; a tie goes to the earlier."""
-    return _top_k(values.detach(), indptr, k, choose("top_k", values.device, backend))
+    backend = choose("top_k", values.device, backend)
+    if is_exporting():
+        return running("top_k", backend).forward(values.detach(), indptr, k)
+    return _top_k(values.detach(), indptr, k, backend)
 
 
 def top_k(graph: Adjacency, k: int, backend: str | None = None) -> CSRGraph:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from ...graph.cache import under_transform
+from ...graph.exporting import is_exporting, occurrences, stable_order
 from . import _torch_scatter
 
 CHUNK = 2**24
@@ -18,11 +20,21 @@ CHUNK = 2**24
 
 
 class Segments:
-    """The edges ``indptr[v]:indptr[v + 1]`` of each row ``v``."""
+    """The edges ``indptr[v]:indptr[v + 1]`` of each row ``v``.
 
-    def __init__(self, indptr: Tensor) -> None:
+    Args:
+        size: The number of edges, if the caller has it. An export cannot tell that two sizes
+            which it reads from the data are the same.
+    """
+
+    def __init__(self, indptr: Tensor, size: Any = None) -> None:
         self.indptr, self.counts = indptr, indptr.diff()
-        self.row = torch.repeat_interleave(self.counts)
+        if is_exporting():  # in ONNX, repeat_interleave would take rows × edges of memory
+            size = indptr[-1].item() if size is None else size
+            torch._check(size >= 0)
+            self.row = occurrences(indptr[1:], size + 1).cumsum(0)[:size]
+        else:
+            self.row = torch.repeat_interleave(self.counts)
 
     def spread(self, values: Tensor) -> Tensor:
         """Each row's value, for each of its edges."""
@@ -35,24 +47,31 @@ class Segments:
         wide = values.double() if values.dim() == 1 and not values.is_mps else values
         if _torch_scatter.serves(values, self.row):
             out = _torch_scatter.Sum.apply(wide, self.indptr)
+        elif is_exporting():  # onnxruntime's threads race in the translation of index_add
+            out = self._filled(wide, 0).scatter_add(0, self._index(wide), wide)
         else:
-            out = wide.new_zeros(len(self.counts), *wide.shape[1:]).index_add(0, self.row, wide)
+            out = self._filled(wide, 0).index_add(0, self.row, wide)
         return out.to(values.dtype)
 
     def min(self, values: Tensor, empty: float = math.inf) -> Tensor:
         """Not differentiable."""
-        out = values.new_full((len(self.counts), *values.shape[1:]), empty)
-        index = self.row.view(-1, *[1] * (values.dim() - 1)).expand_as(values)
-        return out.scatter_reduce(0, index, values.detach(), "amin")
+        out = self._filled(values, empty)
+        return out.scatter_reduce(0, self._index(values), values.detach(), "amin")
+
+    def _filled(self, values: Tensor, fill: float) -> Tensor:
+        return values.new_full((self.counts.size(0), *values.shape[1:]), fill)
+
+    def _index(self, values: Tensor) -> Tensor:
+        return self.row.view(-1, *[1] * (values.dim() - 1)).expand_as(values)
 
     def sort(self, values: Tensor, descending: bool = False) -> Tensor:
         """The order that sorts each row, stably; every column of ``values`` on its own."""
-        order = values.argsort(dim=0, descending=descending, stable=True)
-        return order.gather(0, self.row[order].argsort(dim=0, stable=True))
+        order = stable_order(values, descending)
+        return order.gather(0, stable_order(self.row[order]))
 
     def rank(self) -> Tensor:
         """Each edge's position within its row."""
-        return torch.arange(len(self.row), device=self.row.device) - self.indptr[self.row]
+        return torch.arange(self.row.size(0), device=self.row.device) - self.indptr[self.row]
 
 
 def ranges(work: Tensor, unit: int) -> Iterator[tuple[int, int]]:
@@ -75,8 +94,12 @@ def in_chunks(step: Callable[[int, int], Tensor], work: Tensor, unit: int) -> Te
     )
 
 
-def by_rows(step: Callable[[Segments, slice, slice], Tensor], indptr: Tensor, unit: int) -> Tensor:
-    """Joins ``step(segments, rows, edges)`` over ranges of whole rows."""
+def by_rows(step: Callable[[Segments, slice, Any], Tensor], indptr: Tensor, unit: int) -> Tensor:
+    """Joins ``step(segments, rows, edges)`` over ranges of whole rows. An exported program has
+    no loop, and takes all rows at once."""
+    if is_exporting():
+        rows = Segments(indptr)
+        return step(rows, slice(None), torch.arange(rows.row.size(0), device=indptr.device))
 
     def run(start: int, stop: int) -> Tensor:
         part = indptr[start : stop + 1]

@@ -13,11 +13,12 @@ from torch import Tensor
 from torch_geometric.typing import WITH_TORCH_SCATTER, torch_scatter
 
 from ...graph.cache import under_transform
+from ...graph.exporting import is_exporting
 
 
 def serves(values: Tensor, row: Tensor) -> bool:
     usable = WITH_TORCH_SCATTER and (values.is_cpu or values.is_cuda) and not under_transform()
-    return usable and values.numel() > 0 and len(row) > 0
+    return usable and not is_exporting() and values.numel() > 0 and len(row) > 0
 
 
 class Sum(torch.autograd.Function):

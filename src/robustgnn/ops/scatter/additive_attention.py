@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ...graph import inverse
 from ._absent import rerouted
@@ -19,6 +20,7 @@ def forward(
 ) -> Tensor:
     """``keep`` is dropout's mask, or has no rows."""
     col, x, sent = rerouted(weight, col, x, sent)
+    drops = not statically_known_true(keep.size(0) == 0)
 
     def step(rows: Segments, targets: slice, edges: slice) -> Tensor:
         score = sent.index_select(0, col[edges]) + rows.spread(own[targets])
@@ -28,7 +30,7 @@ def forward(
         score = score - rows.spread(top.nan_to_num(neginf=0))
         share = score.clamp(max=MAX_EXPONENT).exp() * counted
         share = share * rows.spread(inverse(rows.sum(share)))
-        share = share * keep[edges] if len(keep) else share
+        share = share * keep[edges] if drops else share
         return rows.sum(share.unsqueeze(2) * x.index_select(0, col[edges]))
 
     return by_rows(step, indptr, x.size(1) * x.size(2))

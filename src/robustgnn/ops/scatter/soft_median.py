@@ -26,9 +26,10 @@ def _holders(x: Tensor, weight: Tensor, rows: Segments) -> Tensor:
     before = torch.cat([running.new_zeros(1, x.size(1)), running])[rows.indptr[rows.row]]
     median = rows.min(torch.where(running - before >= HALF, x.gather(0, order), math.inf))
     holds = (x == rows.spread(median)) & (weight > 0).unsqueeze(1)
-    edges = torch.arange(len(x), device=x.device).unsqueeze(1)
-    first = rows.spread(rows.min(torch.where(holds, edges, len(x)), empty=len(x)))
-    return torch.where(first < len(x), first, edges)
+    count = x.size(0)
+    edges = torch.arange(count, device=x.device).unsqueeze(1)
+    first = rows.spread(rows.min(torch.where(holds, edges, count), empty=count))
+    return torch.where(first < count, first, edges)
 
 
 def forward(x: Tensor, weight: Tensor, indptr: Tensor, col: Tensor, temperature: float) -> Tensor:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from torch import Tensor
 
 from ...graph import pointers
+from ...graph.exporting import is_exporting
 from ._absent import rerouted
 from ._mixing import lowest_cost, mix
-from ._segments import Segments, by_rows, in_chunks, norm
+from ._segments import Segments, by_rows, norm
 
 FLOAT32_COST_LIMIT = 2.0**12
 """The softmax sees differences of costs. Past this ``cost / T`` float32 rounds them too coarsely
@@ -17,13 +18,18 @@ FLOAT32_COST_LIMIT = 2.0**12
 def _costs(x: Tensor, weight: Tensor, rows: Segments) -> Tensor:
     first, pairs_before = rows.indptr[rows.row], pointers(rows.counts[rows.row])
 
-    def step(start: int, stop: int) -> Tensor:
-        pairs = Segments(pairs_before[start : stop + 1] - pairs_before[start])
-        other = pairs.spread(first[start:stop]) + pairs.rank()
-        distance = norm(x.index_select(0, other) - pairs.spread(x[start:stop]))
+    def step(pairs: Segments, edges: slice, _: slice) -> Tensor:
+        other = pairs.spread(first[edges]) + pairs.rank()
+        distance = norm(x.index_select(0, other) - pairs.spread(x[edges]))
         return pairs.sum(weight.index_select(0, other) * distance)
 
-    return in_chunks(step, pairs_before, x.size(1))
+    return by_rows(step, pairs_before, x.size(1))
+
+
+def _is_fine(cost: Tensor, weight: Tensor, rows: Segments, temperature: float) -> bool:
+    """Whether float32 is precise enough for these costs."""
+    small = lowest_cost(cost, weight, rows) / temperature < FLOAT32_COST_LIMIT
+    return bool(small.all() and cost.isfinite().all())
 
 
 def forward(x: Tensor, weight: Tensor, indptr: Tensor, col: Tensor, temperature: float) -> Tensor:
@@ -31,9 +37,10 @@ def forward(x: Tensor, weight: Tensor, indptr: Tensor, col: Tensor, temperature:
 
     def step(rows: Segments, _: slice, edges: slice) -> Tensor:
         values, w = x.index_select(0, col[edges]), weight[edges]
-        cost = _costs(values, w, rows)
-        fine = (lowest_cost(cost, w, rows) / temperature < FLOAT32_COST_LIMIT).all()
-        if x.element_size() < 8 and not x.is_mps and not (fine and cost.isfinite().all()):
+        widens = x.element_size() < 8 and not x.is_mps
+        # An exported program cannot try float32 first.
+        cost = None if widens and is_exporting() else _costs(values, w, rows)
+        if cost is None or (widens and not _is_fine(cost, w, rows, temperature)):
             values, w = values.double(), w.double()
             cost = _costs(values, w, rows)
         return mix(values, w, cost, rows, temperature).to(x.dtype)

@@ -8,5 +8,5 @@ from ._segments import Segments
 
 
 def forward(values: Tensor, indptr: Tensor, k: int) -> Tensor:
-    rows = Segments(indptr)
+    rows = Segments(indptr, values.size(0))
     return rows.sort(values, descending=True)[rows.rank() < k].sort().values

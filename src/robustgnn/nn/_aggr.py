@@ -13,7 +13,34 @@ from . import _pyg_fuse
 
 
 class RobustAggregation(Aggregation):
-    """An aggregator that our layers run fused, and that stock layers run on their messages."""
+    r"""The base of the aggregators that give less weight to a neighbour far from the others, after
+    `"Reliable Graph Neural Networks via Robust Aggregation" <https://arxiv.org/abs/2010.15651>`_
+    (Geisler et al., NeurIPS 2020). Our layers run them fused, and stock layers on their messages.
+
+    .. math::
+        x'_v = \frac{\sum_u s_u w_{vu} x_u}{\sum_u s_u w_{vu}}, \qquad s = \mathrm{softmax}(-c / T)
+
+    A subclass's ``op`` decides each neighbour's cost :math:`c_u`.
+
+    Args:
+        temperature: :math:`T`. Lower is more robust.
+        k: Use only each target's ``k`` heaviest neighbours. In our layers only.
+        reduce: ``"mean"`` or ``"sum"``; required inside a stock layer.
+
+    Shapes:
+        - **input:** messages ``[edges, channels]`` or ``[edges, heads, channels]``; each one's
+          target, ``index`` ``[edges]``
+        - **output:** ``[targets, channels]`` or ``[targets, heads, channels]``
+
+    Example:
+        >>> import torch
+        >>> from robustgnn import ops
+        >>> from robustgnn.nn import RobustAggregation
+        >>> class Median(RobustAggregation):
+        ...     op = staticmethod(ops.soft_median)
+        >>> Median(reduce="mean")(torch.randn(3, 8), torch.tensor([0, 0, 1])).shape
+        torch.Size([2, 8])
+    """
 
     op: ClassVar[Callable[..., Tensor]]
 
@@ -82,7 +109,13 @@ class RobustAggregation(Aggregation):
 
 
 class SoftMedoidAggr(RobustAggregation):
-    """The Soft Medoid (Geisler et al., NeurIPS 2020); see :func:`robustgnn.ops.soft_medoid`.
+    r"""The Soft Medoid, from `"Reliable Graph Neural Networks via Robust Aggregation"
+    <https://arxiv.org/abs/2010.15651>`_ (Geisler et al., NeurIPS 2020): a mean that favours the
+    neighbours which are close to all the others. See :func:`robustgnn.ops.soft_medoid`.
+
+    .. math::
+        x'_v = \frac{\sum_u s_u w_{vu} x_u}{\sum_u s_u w_{vu}}, \qquad
+        s_u = \exp\Big(-\frac{1}{T} \sum_j w_{vj} \|x_j - x_u\|\Big)
 
     Our layers give it their edge weights, normalised for each target. A stock PyG layer passes
     none, so each message weighs 1 / degree.
@@ -92,15 +125,51 @@ class SoftMedoidAggr(RobustAggregation):
         k: Use only each target's ``k`` heaviest neighbours. In our layers only.
         reduce: ``"mean"``, or ``"sum"`` for the mean times the degree. Required inside a stock
             layer, since an aggregator cannot tell which of the two its layer wants.
+
+    Shapes:
+        - **input:** messages ``[edges, channels]`` or ``[edges, heads, channels]``; each one's
+          target, ``index`` ``[edges]``
+        - **output:** ``[targets, channels]`` or ``[targets, heads, channels]``
+
+    Example:
+        >>> import torch
+        >>> from robustgnn.nn import SoftMedoidAggr
+        >>> messages = torch.tensor([[1.0], [2.0], [100.0]])
+        >>> SoftMedoidAggr(0.01, reduce="mean")(messages, torch.tensor([0, 0, 0]))
+        tensor([[2.]])
     """
 
     op = staticmethod(ops.soft_medoid)
 
 
 class SoftMedianAggr(RobustAggregation):
-    """The Soft Median (Geisler et al., NeurIPS 2021); see :func:`robustgnn.ops.soft_median`.
+    r"""The Soft Median, from `"Robustness of Graph Neural Networks at Scale"
+    <https://arxiv.org/abs/2110.14038>`_ (Geisler et al., NeurIPS 2021): a mean that favours the
+    neighbours which are close to the median. See :func:`robustgnn.ops.soft_median`.
 
-    It takes the arguments of :class:`SoftMedoidAggr`, and suits graphs with hubs.
+    .. math::
+        x'_v = \frac{\sum_u s_u w_{vu} x_u}{\sum_u s_u w_{vu}}, \qquad
+        s_u = \exp\Big(-\frac{\|x_u - m_v\|}{T \sqrt{d}}\Big)
+
+    :math:`m_v` is the neighbours' weighted median in each of the :math:`d` channels. No pairs of
+    neighbours are compared, so it suits graphs with hubs.
+
+    Args:
+        temperature: Lower is more robust; towards ∞ it is the plain mean or sum.
+        k: Use only each target's ``k`` heaviest neighbours. In our layers only.
+        reduce: ``"mean"`` or ``"sum"``, as for :class:`SoftMedoidAggr`.
+
+    Shapes:
+        - **input:** messages ``[edges, channels]`` or ``[edges, heads, channels]``; each one's
+          target, ``index`` ``[edges]``
+        - **output:** ``[targets, channels]`` or ``[targets, heads, channels]``
+
+    Example:
+        >>> import torch
+        >>> from robustgnn.nn import SoftMedianAggr
+        >>> messages = torch.tensor([[1.0], [2.0], [100.0]])
+        >>> SoftMedianAggr(0.01, reduce="mean")(messages, torch.tensor([0, 0, 0]))
+        tensor([[2.]])
     """
 
     op = staticmethod(ops.soft_median)

@@ -10,6 +10,8 @@ from ._layer import GraphLayer
 
 class BeliefPropagation(GraphLayer):
     r"""Adds the neighbours' votes to each node's own logits :math:`e`, a few times over.
+    It is our own; the nearest idea is CPGNN's, in `"Graph Neural Networks with Heterophily"
+    <https://arxiv.org/abs/2009.13566>`_ (Zhu et al., AAAI 2021).
 
     .. math::
         z_v = e_v + \frac{4 a}{(1 + d_v)^\gamma} \sum_u w_{vu} (\mathrm{softmax}(\tau z_u) - \pi)
@@ -21,6 +23,18 @@ class BeliefPropagation(GraphLayer):
     Args:
         num_classes: The width of the logits.
         steps: How many times to vote.
+
+    Shapes:
+        - **input:** logits ``[nodes, num_classes]``; ``edge_index`` ``[2, edges]``; optional
+          ``edge_weight`` ``[edges]`` and ``known`` ``[nodes, num_classes]``
+        - **output:** logits ``[nodes, num_classes]``
+
+    Example:
+        >>> import torch
+        >>> from robustgnn.nn import BeliefPropagation
+        >>> logits, edge_index = torch.randn(3, 4), torch.tensor([[1, 2], [0, 0]])
+        >>> torch.equal(BeliefPropagation(4)(logits, edge_index), logits)  # until it is trained
+        True
     """
 
     takes_operators = False

@@ -17,7 +17,9 @@ from ._linear import Linear
 
 
 class EgoNeighborSeparateConv(GraphLayer):
-    r"""Keeps a node's own features apart from its neighbours' (Zhu et al., KDD 2022, Eq. 1).
+    r"""Keeps a node's own features apart from its neighbours', as in Eq. 1 of `"How does
+    Heterophily Impact the Robustness of Graph Neural Networks? Theoretical Connections and
+    Practical Implications" <https://arxiv.org/abs/2106.07767>`_ (Zhu et al., KDD 2022).
 
     .. math::
         x'_v = \mathrm{combine}\big(W_\text{ego} x_v,\;
@@ -41,8 +43,16 @@ class EgoNeighborSeparateConv(GraphLayer):
         bias: Whether to add a learned bias.
 
     Shapes:
-        ``x`` is ``[N, in_channels]`` or a pair of source and target features, dense or sparse;
-        the output is ``[targets, out_channels]``.
+        - **input:** features ``[nodes, in_channels]``, dense or sparse, or a pair of source and
+          target features; ``edge_index`` ``[2, edges]``; optional ``edge_weight`` ``[edges]``
+        - **output:** ``[targets, out_channels]``
+
+    Example:
+        >>> import torch
+        >>> from robustgnn.nn import EgoNeighborSeparateConv
+        >>> conv = EgoNeighborSeparateConv(8, 16, aggr="gcn", alpha=0.7)
+        >>> conv(torch.randn(3, 8), torch.tensor([[1, 2, 0], [0, 0, 1]])).shape
+        torch.Size([3, 16])
     """
 
     def __init__(

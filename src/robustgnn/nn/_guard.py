@@ -10,7 +10,9 @@ from ._layer import GraphLayer
 
 
 class GuardAttention(GraphLayer):
-    r"""GNNGuard's edge weights (Zhang and Zitnik, NeurIPS 2020, Eq. 3 and 4), for any layer.
+    r"""Edge weights for any layer, from Eq. 3 and 4 of `"GNNGuard: Defending Graph Neural Networks
+    against Adversarial Attacks" <https://arxiv.org/abs/2006.08149>`_ (Zhang and Zitnik, NeurIPS
+    2020).
 
     With :math:`s_{vu}` the cosine of two neighbours' features, or 0 if that is under the
     threshold, and :math:`n_v` the number of neighbours that remain:
@@ -23,6 +25,19 @@ class GuardAttention(GraphLayer):
 
     Args:
         threshold: The least cosine for an edge to stay.
+
+    Shapes:
+        - **input:** features ``[nodes, channels]``; ``edge_index`` ``[2, edges]``; optional
+          ``edge_weight`` ``[edges]``
+        - **output:** a prepared graph of ``nodes × nodes``, which our layers take as ``edge_index``
+
+    Example:
+        >>> import torch
+        >>> from robustgnn.nn import GuardAttention
+        >>> x = torch.tensor([[1.0, 0.0], [2.0, 0.0], [0.0, 1.0]])
+        >>> graph = GuardAttention()(x, torch.tensor([[1, 2], [0, 0]]))
+        >>> graph.to_edges()[1][:3]  # what node 0 takes from nodes 0, 1 and 2
+        tensor([0.5000, 0.5000, 0.0000])
     """
 
     takes_operators = False

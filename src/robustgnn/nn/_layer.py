@@ -15,10 +15,31 @@ Features = Tensor | tuple[Tensor, Tensor | None]
 
 
 class GraphLayer(MessagePassing):
-    """A layer that runs fused ops on a prepared graph, and so takes a low-rank matrix too.
+    r"""The base of layers that run fused ops on a prepared graph, and so take a low-rank matrix
+    too. It is our own, and follows the scheme of `"Fast Graph Representation Learning with PyTorch
+    Geometric" <https://arxiv.org/abs/1903.02428>`_ (Fey and Lenssen, 2019).
+
+    .. math::
+        x'_v = \gamma\big(x_v,\; \mathrm{aggr}(\{(w_{vu}, \phi(x_u))\})\big)
 
     It never calls ``propagate``. It is a ``MessagePassing`` so that ``to_hetero`` and PyG's other
-    tools treat it as one.
+    tools treat it as one. It takes no arguments.
+
+    Shapes:
+        - **input** of :meth:`read`: features ``[nodes, channels]``, or a pair of source and target
+          features; ``edge_index`` ``[2, edges]``; ``edge_weight`` ``[edges]`` or None
+        - **output:** the subclass's choice, with a row for each target
+
+    Example:
+        >>> import torch
+        >>> from robustgnn import ops
+        >>> from robustgnn.nn import GraphLayer
+        >>> class Mean(GraphLayer):
+        ...     def forward(self, x, edge_index, edge_weight=None):
+        ...         source, _, graph, _ = self.read(x, edge_index, edge_weight)
+        ...         return ops.weighted_sum(source, graph.normalized("row"))
+        >>> Mean()(torch.tensor([[0.0], [2.0], [4.0]]), torch.tensor([[1, 2], [0, 0]]))[0]
+        tensor([3.])
     """
 
     def __init__(self) -> None:

@@ -6,7 +6,28 @@ from torch_geometric.utils import scatter
 
 
 class SemanticAttention(torch.nn.Module):
-    r"""Joins metapaths by :math:`\mathrm{softmax}(\mathrm{mean}_v\, q^\top \tanh(W z_v + b))`."""
+    r"""Joins each node's embeddings along several metapaths, as in `"Heterogeneous Graph Attention
+    Network" <https://arxiv.org/abs/1903.07293>`_ (Wang et al., WWW 2019).
+
+    .. math::
+        z_v = \sum_p \beta_p z_{vp}, \qquad
+        \beta = \mathrm{softmax}_p\big(\mathrm{mean}_v\, q^\top \tanh(W z_{vp} + b)\big)
+
+    Args:
+        channels: The width of the embeddings.
+        hidden_channels: The width of :math:`q`.
+
+    Shapes:
+        - **input:** embeddings ``[nodes, metapaths, channels]``; optional ``batch`` ``[nodes]``
+        - **output:** ``[nodes, channels]``, and the shares :math:`\beta` ``[graphs, metapaths]``
+
+    Example:
+        >>> import torch
+        >>> from robustgnn.nn import SemanticAttention
+        >>> out, shares = SemanticAttention(8, 16)(torch.randn(5, 2, 8))
+        >>> out.shape, shares.shape
+        (torch.Size([5, 8]), torch.Size([1, 2]))
+    """
 
     def __init__(self, channels: int, hidden_channels: int) -> None:
         super().__init__()

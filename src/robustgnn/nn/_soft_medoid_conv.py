@@ -13,7 +13,8 @@ from ._linear import Linear
 
 
 class SoftMedoidConv(GraphLayer):
-    r"""The layer of "Reliable Graph Neural Networks via Robust Aggregation" (Geisler et al., 2020).
+    r"""A GCN layer with the Soft Medoid in place of the sum, from `"Reliable Graph Neural Networks
+    via Robust Aggregation" <https://arxiv.org/abs/2010.15651>`_ (Geisler et al., NeurIPS 2020).
 
     .. math::
         x'_v = \mathrm{SoftMedoid}(\{(\hat a_{vu}, W x_u)\}) + b,
@@ -32,8 +33,16 @@ class SoftMedoidConv(GraphLayer):
         bias: Whether to add a learned bias.
 
     Shapes:
-        ``x`` is ``[N, in_channels]`` or a pair of source and target features; the output is
-        ``[targets, out_channels]``.
+        - **input:** features ``[nodes, in_channels]``, or a pair of source and target features;
+          ``edge_index`` ``[2, edges]``; optional ``edge_weight`` ``[edges]``
+        - **output:** ``[targets, out_channels]``
+
+    Example:
+        >>> import torch
+        >>> from robustgnn.nn import SoftMedoidConv
+        >>> conv = SoftMedoidConv(8, 16, temperature=0.5)
+        >>> conv(torch.randn(3, 8), torch.tensor([[1, 2, 0], [0, 0, 1]])).shape
+        torch.Size([3, 16])
     """
 
     def __init__(

@@ -13,10 +13,28 @@ from ._layer import GraphLayer
 
 
 class GraphStep(GraphLayer):
-    """Prepares a graph and runs a step on it: once for each graph, if the step has a cache key.
+    r"""Prepares a graph and runs a step on it: once for each graph, if the step has a cache key.
+    It is our own. Changing the graph before any layer sees it is the idea of `"Diffusion Improves
+    Graph Learning" <https://arxiv.org/abs/1911.05485>`_ (Gasteiger et al., NeurIPS 2019).
+
+    .. math::
+        A' = \mathrm{step}(A)
 
     Args:
         step: A :class:`robustgnn.transforms.Step`, or None to prepare the graph only.
+
+    Shapes:
+        - **input:** ``edge_index`` ``[2, edges]``; ``edge_weight`` ``[edges]`` or None; the number
+          of nodes; the features' type; optional ``batch`` ``[nodes]`` and ``x``
+          ``[nodes, channels]``
+        - **output:** a prepared graph of ``nodes × nodes``, which our layers take as ``edge_index``
+
+    Example:
+        >>> import torch
+        >>> from robustgnn.nn import GraphStep, TwoHop
+        >>> path = torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])
+        >>> GraphStep(TwoHop())(path, None, 3, torch.float32).to_edges()[0].tolist()
+        [[2, 0], [0, 2]]
     """
 
     def __init__(self, step: Step | None) -> None:

@@ -50,6 +50,9 @@ class CSRGraph(Adjacency):
     def was_edited(self) -> bool:
         return super().was_edited() or self.pattern.was_edited()
 
+    def refuse_freezing(self) -> None:
+        self.pattern.refuse_freezing()
+
     def clone(self) -> CSRGraph:
         """A validated copy, which shares no tensor with this graph."""
         pattern = Pattern(self.row, self.col, self.num_targets, self.num_sources)

@@ -50,6 +50,7 @@ def additive_attention(
     Returns:
         ``[targets, heads, channels]``; 0 for a target without neighbours.
     """
+    graph.refuse_freezing()
     shapes = [list(t.shape) for t in (x, source_score, target_score)]
     heads = shapes[0][1:2]
     if x.dim() != 3 or [shapes[0][:2], *shapes[1:]] != [

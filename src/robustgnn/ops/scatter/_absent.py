@@ -38,5 +38,5 @@ class _Finite(torch.autograd.Function):
 def rerouted(weight: Tensor, col: Tensor, *features: Tensor) -> list[Tensor]:
     """New ``col`` and ``features``, in which an edge of weight 0 reads a finite copy of its source.
     The edge is not dropped, since its weight has a gradient."""
-    col = col + features[0].size(0) * (weight == 0)
+    col = torch.where(weight == 0, col + features[0].size(0), col)
     return [col, *(torch.cat([x, _Finite.apply(x)]) for x in features)]

@@ -95,6 +95,7 @@ class LowRankOperator(Adjacency):
 
     def multiply(self, x: Tensor, backend: str | None = None) -> Tensor:
         """``A @ x``, for dense ``x`` of the operator's precision or lower."""
+        self.refuse_freezing()
         if not may_cache() or x.detach().sum().isfinite():
             return self._multiply(x, backend)
         # A dense product would carry NaN across entries of 0, even between graphs of a batch.

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..graph import CSRGraph, pointers, prepare
+from ..graph.exporting import refuse_export_of_step
 from ._relaxed import present
 
 MAX_PATHS = 500_000_000
@@ -16,6 +17,7 @@ def two_hop(graph: CSRGraph) -> CSRGraph:
 
     With weights of 1, this links the nodes that have a path of two edges but no edge.
     """
+    refuse_export_of_step("TwoHop")
     if graph.num_sources != graph.num_targets:
         raise ValueError(f"Expected a graph on one set of nodes, got {graph}")
     graph = graph.without_self_loops()

@@ -32,7 +32,8 @@ class Segments:
         if is_exporting():  # in ONNX, repeat_interleave would take rows × edges of memory
             size = indptr[-1].item() if size is None else size
             torch._check(size >= 0)
-            self.row = occurrences(indptr[1:], size + 1).cumsum(0)[:size]
+            edges = torch.arange(size, device=indptr.device)
+            self.row = occurrences(indptr[1:], size + 1).index_select(0, edges).cumsum(0)
         else:
             self.row = torch.repeat_interleave(self.counts)
 

@@ -14,6 +14,7 @@ from ._backend import last_backend, requested_backend, use_backend
 from ._diffusion import diffuse, diffusion_series
 from ._dropout import dropout
 from ._flipped_paths import FlippedMetapaths
+from ._listed_attention import listed_attention
 from ._low_rank import LowRankOperator
 from ._metapath import attention_edges, purified_attention
 from ._nearest import nearest
@@ -41,6 +42,7 @@ __all__ = [
     "is_relaxed",
     "last_backend",
     "linear",
+    "listed_attention",
     "low_rank",
     "nearest",
     "purified_attention",

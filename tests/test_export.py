@@ -232,6 +232,52 @@ def test_a_bipartite_graph():
     assert_close(export(model, first, dynamic_shapes=sizes).module()(*second), model(*second))
 
 
+WRITES, CITES = ("author", "writes", "paper"), ("paper", "cites", "paper")
+
+
+class Papers(torch.nn.Module):
+    def __init__(self, metapaths):
+        super().__init__()
+        self.conv = nn.PurifyMetapathAttention(8, 4, metapaths, top_t=3, heads=2)
+
+    def forward(self, paper, cites, weight, author, writes):
+        edges = {CITES: cites, WRITES: writes}
+        return self.conv({"paper": paper, "author": author}, edges, {CITES: weight})["paper"]
+
+    def exported(self):
+        args = *example(weighted=True), torch.randn(4, 8), random_graph(7, 11, sources=4)[0]
+        return export(self, args, dynamic_shapes=(*SHAPES, {0: Dim("authors")}, {1: Dim("links")}))
+
+
+@pytest.fixture(scope="module")
+def papers():
+    torch.manual_seed(0)
+    model = Papers([[CITES], [WRITES]]).eval()
+    return model, model.exported()
+
+
+@pytest.mark.parametrize("runtime", ["torch", "onnx"])
+def test_metapaths_of_one_step(papers, runtime):
+    model, program = papers
+    assert "robustgnn" not in program.graph_module.code
+    run = program.module() if runtime == "torch" else in_onnxruntime(program)
+    for paper, cites, weight in new_inputs(weighted=True):
+        args = paper, cites, weight, torch.randn(12, 8), random_graph(len(paper), 150, 12)[0]
+        assert_close(run(*args) if runtime == "torch" else run(*args)[0], model(*args), **CLOSE)
+
+
+def test_the_floor_drops_weak_and_negative_neighbours():
+    source = torch.tensor([10.0, 4.0, 2.0, -1.0]).view(4, 1, 1)
+    graph = prepare(torch.tensor([[0, 1, 2, 3, 3], [0, 0, 0, 0, 1]]), num_nodes=(4, 2))
+    _, indptr, col = ops.listed_attention(source, torch.ones(2, 1, 1), [graph], 3, floor=0.3)
+    assert (indptr.tolist(), col.tolist()) == ([0, 2, 2], [0, 1])
+
+
+def test_a_longer_metapath_is_refused():
+    with pytest.raises(NotImplementedError, match="metapath_prior"):
+        Papers([[WRITES, CITES]]).exported()
+
+
 class Holds(torch.nn.Module):
     def __init__(self, edge_index):
         super().__init__()

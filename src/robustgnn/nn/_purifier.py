@@ -7,6 +7,7 @@ from torch import Tensor
 
 from .. import ops
 from ..graph import CSRGraph, check_count, group_messages
+from ..graph.exporting import is_exporting, refuse_export
 
 
 class Purifier(torch.nn.Module):
@@ -33,6 +34,7 @@ class Purifier(torch.nn.Module):
             prior: ``[edges]``; without it, the score alone decides. An edge of prior 0 is kept
                 only for want of others.
         """
+        refuse_export("Purifier on its own", "Use PurifyMetapathAttention")
         shapes = [list(t.shape) for t in (score, index, index if prior is None else prior)]
         if index.dim() != 1 or not shapes[0][:1] == shapes[1] == shapes[2]:
             raise ValueError(f"Expected a score, a target and a prior for each edge, got {shapes}")
@@ -49,7 +51,8 @@ class Purifier(torch.nn.Module):
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The mask, the softmax and the sum for dot-product scores, without listing the pairs.
         See :func:`robustgnn.ops.purified_attention`."""
-        return ops.purified_attention(source, target, relations, self.top_t, dropout)
+        op = ops.listed_attention if is_exporting() else ops.purified_attention
+        return op(source, target, relations, self.top_t, dropout)
 
     def extra_repr(self) -> str:
         return str(self.top_t)

@@ -50,6 +50,7 @@ def additive_attention(
     Returns:
         ``[targets, heads, channels]``; 0 for a target without neighbours.
     """
+    graph.refuse_freezing()
     shapes = [list(t.shape) for t in (x, source_score, target_score)]
     heads = shapes[0][1:2]
     if x.dim() != 3 or [shapes[0][:2], *shapes[1:]] != [
@@ -60,6 +61,6 @@ def additive_attention(
             f"heads] scores, got {shapes} for {graph}"
         )
     work = torch.promote_types(x.dtype, torch.float32)
-    keep = x.new_ones(len(graph.col) if dropout else 0, x.size(1), dtype=work)
+    keep = x.new_ones(graph.col.size(0) if dropout else 0, x.size(1), dtype=work)
     args = graph.weight, dropped(keep, dropout), graph.indptr, graph.col
     return _attention(x, source_score, target_score, *args, backend=backend)

@@ -107,7 +107,7 @@ def test_opcheck(op, name, request):
         "masked_attention": (*heads, torch.rand(len(weight), 2), *csr),
         "low_rank_sum": (x, adj.left, adj.right, adj.spans, False),
         "top_k": (graph.weight, graph.indptr, 2),
-        "purify": (x.detach(), x.detach(), [graph.weight] * 2, [csr[0]] * 2, [csr[1]] * 2, 2),
+        "purify": (x.detach(), x.detach(), [graph.weight] * 2, [csr[0]] * 2, [csr[1]] * 2, 2, 0.3),
     }[op]
     results = torch.library.opcheck(getattr(torch.ops.robustgnn, op).default, (*args, name))
     assert set(results.values()) == {"SUCCESS"}

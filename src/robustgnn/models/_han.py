@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ from torch.nn.functional import elu, mse_loss
 from .. import ops
 from ..graph import CSRGraph, check_count, inverse, sparsified
 from ..graph.cache import ContentCache
-from ..nn import Linear, SemanticAttention, purifiers
+from ..nn import Linear, SemanticAttention, TopT, purifiers
 from ..tasks import Task
 from ._attention import Heads, check_heads
 from ._base import WithFeatures
@@ -169,17 +169,22 @@ class RoHeHAN(SemanticNetwork):
     """Dot-product attention over the neighbours that the :class:`Purifier` keeps.
 
     Args:
-        top_t: How many, for all metapaths or for each.
+        top_t: How many, for all metapaths or for each. See :class:`nn.PurifyMetapathAttention`.
         prior: If False, the score alone picks them; this is RoHe's variant P.
     """
 
     def __init__(
-        self, *widths: int, top_t: int | Sequence[int] = 5, prior: bool = True, **options: Any
+        self, *widths: int, top_t: TopT = "auto", prior: bool = True, **options: Any
     ) -> None:
         super().__init__(*widths, **options)
         self.prior, self.purifiers = prior, purifiers(top_t, len(self.metapaths))
 
-    def branch(self, i: int, h: WithFeatures, paths: ops.Metapaths) -> Tensor:
-        path, source = self.metapaths[i], h.h.unflatten(1, (self.heads, -1))
+    def encode(self, x_dict: Mapping[str, Tensor], paths: ops.Metapaths) -> list[Any]:
+        found = zip(self.purifiers, super().encode(x_dict, paths), strict=True)
+        return [purifier.scaled(h).unflatten(1, (self.heads, -1)) for purifier, (h, _) in found]
+
+    def branch(self, i: int, h: Tensor, paths: ops.Metapaths) -> Tensor:
+        path, purifier = self.metapaths[i], self.purifiers[i]
+        purifier.choose([paths.relations[key] for key in path])
         graphs = paths.factors(path) if self.prior else [paths.neighbours(path)]
-        return self.purifiers[i].attend(source, paths.own(source), graphs)[0].flatten(1)  # type: ignore[operator]
+        return purifier.attend(h, paths.own(h), graphs)[0].flatten(1)

@@ -48,6 +48,8 @@ class MAGNN(SemanticNetwork):
             Linear(self.width, 2 * self.heads, False, "glorot") for _ in self.metapaths
         )
         self.purifiers = None if top_t is None else purifiers(top_t, len(self.metapaths))
+        if not all(purifier.is_chosen for purifier in self.purifiers or ()):
+            raise ValueError("MAGNN cannot choose 'top_t': pass the number of instances to keep")
         self.register_buffer("draws", _stratified(instances, max(map(len, self.metapaths))))
 
     def encode(self, x_dict: Mapping[str, Tensor], paths: ops.Metapaths) -> list[Any]:

@@ -2,6 +2,8 @@
 
 from ..transforms import GDC, JaccardPrune, LowRankAdj, TwoHop, metapath_prior
 from ._aggr import RobustAggregation, SoftMedianAggr, SoftMedoidAggr
+from ._auto_purifier import TopT as TopT
+from ._auto_purifier import purifiers
 from ._basis import FeatureBasis
 from ._beliefs import BeliefPropagation
 from ._calling import accepts as accepts
@@ -13,7 +15,7 @@ from ._layer import GraphLayer
 from ._linear import Linear
 from ._metapath import MetapathAttention, PurifyMetapathAttention
 from ._preprocessed import Preprocessed
-from ._purifier import Purifier, purifiers
+from ._purifier import Purifier
 from ._semantic import SemanticAttention
 from ._separate import separate_ego
 from ._settled import Settled

@@ -9,8 +9,8 @@ from torch_geometric.nn.module_dict import ModuleDict
 
 from .. import ops
 from ..graph import EdgeType, GraphLike, check_count, check_keys, check_metapaths
+from ._auto_purifier import TopT, purifiers
 from ._linear import Linear
-from ._purifier import purifiers
 from ._semantic import SemanticAttention
 
 
@@ -52,7 +52,7 @@ class PurifyMetapathAttention(torch.nn.Module):
         in_channels: int | Mapping[str, int],
         out_channels: int,
         metapaths: Sequence[Sequence[EdgeType]],
-        top_t: int | Sequence[int] = 5,
+        top_t: TopT = "auto",
         heads: int = 1,
         *,
         dropout: float = 0.0,
@@ -84,10 +84,11 @@ class PurifyMetapathAttention(torch.nn.Module):
 
     @property
     def top_t(self) -> list[Any]:
-        return [purifier.top_t for purifier in self.purifiers]
+        """Each metapath's number of neighbours, or ``"auto"`` while that is still to be chosen."""
+        return [each.top_t if each.is_chosen else "auto" for each in self.purifiers]
 
     def reset_parameters(self) -> None:
-        for module in (*self.lin.values(), *self.semantic.values()):
+        for module in (*self.lin.values(), *self.semantic.values(), *self.purifiers):
             module.reset_parameters()
 
     def forward(
@@ -121,12 +122,11 @@ class PurifyMetapathAttention(torch.nn.Module):
             shares.update(zip(mine, beta.unbind(1), strict=True))
         if not return_attention:
             return out
-        return out, [
-            MetapathAttention(
-                p, *ops.attention_edges(h[p[0][0]], h[p[-1][2]], *found[i][1:]), shares[i]
-            )
-            for i, p in enumerate(self.metapaths)
-        ]
+        kept = []
+        for i, path in enumerate(self.metapaths):
+            edges = ops.attention_edges(*self._ends(i, h), *found[i][1:])
+            kept.append(MetapathAttention(path, *edges, shares[i]))
+        return out, kept
 
     def project(self, x_dict: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """``[nodes, heads, channels]`` for each type at an end of a metapath."""
@@ -139,9 +139,17 @@ class PurifyMetapathAttention(torch.nn.Module):
 
     def attend(self, i: int, h: Mapping[str, Tensor], paths: ops.Metapaths) -> Any:
         """Metapath ``i``'s output for the receivers of ``paths``, and the neighbours kept."""
-        path, rate = self.metapaths[i], self.dropout if self.training else 0.0
-        target = paths.own(h[path[-1][2]])
-        return self.purifiers[i].attend(h[path[0][0]], target, paths.factors(path), rate)  # type: ignore[operator]
+        path, purifier = self.metapaths[i], self.purifiers[i]
+        purifier.choose([paths.relations[key] for key in path])
+        source, target = self._ends(i, h)
+        rate = self.dropout if self.training else 0.0
+        return purifier.attend(source, paths.own(target), paths.factors(path), rate)
+
+    def _ends(self, i: int, h: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """The features of metapath ``i``'s senders and receivers, as its purifier scales them."""
+        sender, receiver = self.metapaths[i][0][0], self.metapaths[i][-1][2]
+        source = self.purifiers[i].scaled(h[sender])
+        return source, source if sender == receiver else self.purifiers[i].scaled(h[receiver])
 
     def __repr__(self) -> str:
         return (

@@ -19,10 +19,15 @@ class Purifier(torch.nn.Module):
         top_t: How many neighbours to keep; a tie goes to the one listed first.
     """
 
+    is_chosen = True
+
     def __init__(self, top_t: int = 5) -> None:
         super().__init__()
         check_count("top_t", top_t)
         self.top_t = top_t
+
+    def reset_parameters(self) -> None:
+        """Does nothing: the purifier has no weights."""
 
     def forward(self, score: Tensor, index: Tensor, prior: Tensor | None = None) -> Tensor:
         """The scores, with −∞ for each neighbour that is not kept. Take the softmax of these.
@@ -44,6 +49,13 @@ class Purifier(torch.nn.Module):
         kept = rows.col[ops.top_positions(confidence, rows.indptr, self.top_t)]
         return torch.full_like(score, -torch.inf).index_copy(0, kept, score.index_select(0, kept))
 
+    def choose(self, relations: Sequence[CSRGraph]) -> None:
+        """Lets the purifier set ``top_t`` from a metapath's relations, unless it has one."""
+
+    def scaled(self, h: Tensor) -> Tensor:
+        """The features that :meth:`attend` is to get; with a given ``top_t``, ``h`` itself."""
+        return h
+
     def attend(
         self, source: Tensor, target: Tensor, relations: Sequence[CSRGraph], dropout: float = 0.0
     ) -> tuple[Tensor, Tensor, Tensor]:
@@ -53,11 +65,3 @@ class Purifier(torch.nn.Module):
 
     def extra_repr(self) -> str:
         return str(self.top_t)
-
-
-def purifiers(top_t: int | Sequence[int], count: int) -> torch.nn.ModuleList:
-    """One for each of ``count`` metapaths."""
-    listed = list(top_t) if isinstance(top_t, Sequence) else [top_t] * count
-    if len(listed) != count:
-        raise ValueError(f"Expected one 'top_t' for each of {count} metapaths, got {top_t}")
-    return torch.nn.ModuleList(map(Purifier, listed))

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..graph import CSRGraph, check_count, compute_dtype
+from ..graph import CSRGraph, check_count, check_probabilities, compute_dtype
 from ..graph.cache import seal
 from ._aggregate import weighted_sum
 from ._backend import choose, running
@@ -27,7 +27,7 @@ def _run_purify(source: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
 _purify = register(
     "purify",
     "(Tensor source, Tensor target, Tensor[] weights, Tensor[] indptrs, Tensor[] cols, int top_t,"
-    " str backend) -> (Tensor, Tensor)",
+    " float? floor, str backend) -> (Tensor, Tensor)",
     _run_purify,
     lambda _, __, ___, indptrs, *____: (
         torch.empty_like(indptrs[0]),
@@ -50,6 +50,8 @@ def purified_attention(
     top_t: int,
     dropout: float = 0.0,
     backend: str | None = None,
+    *,
+    floor: float | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Attends to each target's ``top_t`` metapath neighbours of largest ``P_vu · (h_v · h_u)``.
 
@@ -61,11 +63,15 @@ def purified_attention(
         top_t: How many neighbours to keep; a tie goes to the lower id.
         dropout: The chance of dropping each attention coefficient.
         backend: A name for :func:`use_backend`, for this call alone.
+        floor: If given, a neighbour is also dropped if its confidence is negative, or under this
+            share of its target's best.
 
     Returns:
         The output, shaped like ``target``, and the kept neighbours as ``indptr`` and ``col``.
     """
     check_count("top_t", top_t)
+    if floor is not None:
+        check_probabilities(floor=floor)
     sent = [graph.num_sources for graph in relations] + [target.size(0)]
     received = [source.size(0)] + [graph.num_targets for graph in relations]
     if (
@@ -87,6 +93,7 @@ def purified_attention(
         [step.indptr for step in walk],
         [step.col for step in walk],
         top_t,
+        floor,
         choose("purify", source.device, backend),
     )
     seal(indptr, col)

@@ -98,11 +98,13 @@ def _select(
     lengths: Array,
     own_lengths: Array,
     longest: float,
+    floor: float,
     slots: Array,
     out: Array,
 ) -> None:
     """A score is at most ``P_vu · ‖h_v‖ · ‖h_u‖``, which rules out many pairs unseen. In rows
-    sorted by falling ``P``, ``longest`` bounds ``‖h_u‖`` and ends the search; else it is ∞."""
+    sorted by falling ``P``, ``longest`` bounds ``‖h_u‖`` and ends the search; else it is ∞.
+    A negative ``floor`` is none."""
     width, best = source.shape[1], np.empty(len(source), source.dtype)
     batch, starts, scores = np.empty(8, np.int64), np.empty(8, np.int64), np.empty(8, source.dtype)
     for row in range(len(ends) - 1):
@@ -130,6 +132,13 @@ def _select(
                 )
             if size == len(kept):
                 bar = best[0]
+        if floor >= 0:
+            top = 0.0
+            for at in range(size):
+                top = max(top, best[at])
+            for at in range(size):
+                if best[at] < floor * top:
+                    kept[at] = -1
 
 
 class _Prior:
@@ -178,6 +187,7 @@ def forward(
     indptrs: list[Tensor],
     cols: list[Tensor],
     top_t: int,
+    floor: float | None,
 ) -> tuple[Tensor, Tensor]:
     def plan() -> _Prior:
         sizes = pairwise([len(indptr) - 1 for indptr in indptrs] + [len(source)])
@@ -195,7 +205,8 @@ def forward(
     out = np.full(slots[-1], -1, np.int64)
     lengths, own = array(source.norm(dim=1)), array(target.norm(dim=1)) * 1.001  # for rounding
     longest = float(lengths.max(initial=0)) if keep else np.inf
-    args = padded(source), padded(target), lengths, own, longest, slots, out
+    share = -1.0 if floor is None else floor
+    args = padded(source), padded(target), lengths, own, longest, share, slots, out
 
     def task(first: int, last: int) -> None:
         for index in range(first, last):

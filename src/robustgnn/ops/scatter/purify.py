@@ -63,13 +63,20 @@ def select(
     indptrs: list[Tensor],
     cols: list[Tensor],
     top_t: int,
+    floor: float | None,
 ) -> tuple[Tensor, Tensor]:
     """``indptr`` and ``col`` of the kept neighbours, given a back end's scoring and top-k."""
     counts, found = [], []
     for rows, prior in _prior(weights, indptrs, cols, len(source)):
         score = prior.weight * products(target[rows], source, prior.row, prior.col)
-        found.append(prior.col[top(score, prior.indptr, top_t)])
-        counts.append(prior.indptr.diff().clamp(max=top_t))
+        kept, count = top(score, prior.indptr, top_t), prior.indptr.diff().clamp(max=top_t)
+        if floor is not None:
+            best = Segments(pointers(count))
+            bar = floor * best.min(-score[kept], 0).neg()  # never under 0
+            is_sure = ~(score[kept] < best.spread(bar))
+            kept, count = kept[is_sure], pointers(is_sure.long())[best.indptr].diff()
+        found.append(prior.col[kept])
+        counts.append(count)
     return pointers(torch.cat(counts)), torch.cat(found)
 
 

@@ -187,7 +187,7 @@ def test_arguments_of_any_name_follow_their_edges():
     x, wrapped = torch.tensor([[1.0], [10.0]]), separate_ego(OwnNames())
     out = wrapped(x, edges("0>0 1>0 0>1"), torch.tensor([5.0, 2.0, 3.0]), gain=2.0)
     assert_close(out, 2 * (0.7 * x + 0.3 * torch.tensor([[20.0], [3.0]])))
-    with pytest.raises(ValueError, match="as many edges as nodes.*'strength'"):
+    with pytest.raises(ValueError, match=r"as many edges as nodes.*'strength'"):
         wrapped(x, edges("1>0 0>1"), torch.ones(2))
     with pytest.raises(TypeError, match="which argument of OwnNames is the graph"):
         wrapped(x, None, None)

@@ -90,6 +90,7 @@ class RobustAggregation(Aggregation):
             )
         if index is None:
             index = torch.repeat_interleave(ptr.diff())  # type: ignore[union-attr]
+        assert dim_size is not None
         graph = group_messages(index, dim_size, x.dtype)
         if weight is not None:
             graph = CSRGraph(graph.pattern, weight[graph.col].to(graph.weight))

@@ -15,7 +15,8 @@ def annotate(model: Module, text: str) -> None:
         vars(model)["extra_repr"] = partial(str, f"{own}\n{text}".strip())
         return
     if "_annotation" not in vars(model):  # Python looks for __repr__ in the class only
-        model.__class__ = _annotated_class(type(model))
+        base: Any = type(model)
+        model.__class__ = _annotated_class(base)
     vars(model)["_annotation"] = text
 
 

@@ -100,7 +100,7 @@ class SeparatedHetero(SeparatedConv):
             if isinstance(value, dict) and value.keys() & graphs.keys()
         ]
         neighbors = arguments | {name: dict(arguments[name]) for name in per_relation}
-        ego = arguments | {name: {} for name in per_relation}
+        ego: Arguments = arguments | {name: {} for name in per_relation}
         for key in graphs:
             values = {name: arguments[name][key] for name in per_relation if key in arguments[name]}
             x = arguments["x_dict"][key[-1]]

@@ -178,7 +178,7 @@ def _fits(pattern: type | str, name: str, module: Module) -> bool:
 
 def _separates(conv: Module) -> bool:
     if type(conv) is pyg.SAGEConv:
-        return conv.root_weight
+        return bool(conv.root_weight)
     return type(conv) is pyg.GraphConv or isinstance(conv, EgoNeighborSeparateConv)
 
 

@@ -73,7 +73,7 @@ def truncated(a, rank):
     return product * (product.abs() > 1e-11)
 
 
-def purified(source, target, relations, top_t):
+def purified(source, target, relations, top_t, floor=None):
     """The output and the kept neighbours, from [nodes, heads, channels] features."""
     prior = torch.eye(len(target), dtype=torch.float64)
     for relation in reversed(relations):
@@ -84,6 +84,8 @@ def purified(source, target, relations, top_t):
     for v in range(len(target)):
         near = (prior[v] > 0).nonzero().flatten().tolist()
         ids = sorted(near, key=lambda u: -confidence[v, u].item())[:top_t]
+        if floor is not None and ids:
+            ids = [u for u in ids if confidence[v, u] >= floor * confidence[v, ids[0]].clamp(min=0)]
         rows.append(torch.einsum("uh,uhc->hc", e[v, ids].softmax(0), source[ids]))
         kept += [(u, v) for u in sorted(ids)]
     return torch.stack(rows), kept

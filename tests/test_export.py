@@ -236,9 +236,9 @@ WRITES, CITES = ("author", "writes", "paper"), ("paper", "cites", "paper")
 
 
 class Papers(torch.nn.Module):
-    def __init__(self, metapaths):
+    def __init__(self, metapaths, top_t=3):
         super().__init__()
-        self.conv = nn.PurifyMetapathAttention(8, 4, metapaths, top_t=3, heads=2)
+        self.conv = nn.PurifyMetapathAttention(8, 4, metapaths, top_t, heads=2)
 
     def forward(self, paper, cites, weight, author, writes):
         edges = {CITES: cites, WRITES: writes}
@@ -252,7 +252,8 @@ class Papers(torch.nn.Module):
 @pytest.fixture(scope="module")
 def papers():
     torch.manual_seed(0)
-    model = Papers([[CITES], [WRITES]]).eval()
+    model = Papers([[CITES], [WRITES], [CITES]], [3, "auto", "auto"]).eval()
+    model(*example(weighted=True), torch.randn(4, 8), random_graph(7, 11, sources=4)[0])
     return model, model.exported()
 
 
@@ -271,6 +272,13 @@ def test_the_floor_drops_weak_and_negative_neighbours():
     graph = prepare(torch.tensor([[0, 1, 2, 3, 3], [0, 0, 0, 0, 1]]), num_nodes=(4, 2))
     _, indptr, col = ops.listed_attention(source, torch.ones(2, 1, 1), [graph], 3, floor=0.3)
     assert (indptr.tolist(), col.tolist()) == ([0, 2, 2], [0, 1])
+
+
+def test_a_top_t_that_is_not_chosen_is_refused():
+    model = Papers([[CITES]], "auto").eval()
+    with pytest.raises(NotImplementedError, match="not chosen"):
+        model.exported()
+    assert model.conv.top_t == ["auto"]
 
 
 def test_a_longer_metapath_is_refused():

@@ -24,9 +24,9 @@ TARGETS = list(range(60, 72))
 
 
 class Purified(torch.nn.Module):
-    def __init__(self, *_):
+    def __init__(self, *_, top_t=3):
         super().__init__()
-        self.layer = PurifyMetapathAttention(8, 16, [APA, APVPA], 3, heads=2)
+        self.layer = PurifyMetapathAttention(8, 16, [APA, APVPA], top_t, heads=2)
         self.head = torch.nn.Linear(16, 3)
 
     def forward(self, x_dict, edge_index_dict):
@@ -131,8 +131,9 @@ def test_a_gradient_flows_where_two_papers_share_two_authors():
     assert weight.tolist() == [1, 1] and torch.autograd.grad(weight[1], amount)[0] < 0
 
 
-def test_a_users_model_is_attacked_through_our_layer():
-    data, model = authors(), Purified()
+@pytest.mark.parametrize("top_t", [3, "auto"])
+def test_a_users_model_is_attacked_through_our_layer(top_t):
+    data, model = authors(), Purified(top_t=top_t)
     fit(model, data, epochs=40)
     before = copy.deepcopy(model.state_dict())
     with warnings.catch_warnings():

@@ -13,7 +13,7 @@ from torch.nn.functional import elu, mse_loss
 from .. import ops
 from ..graph import CSRGraph, check_count, inverse, sparsified
 from ..graph.cache import ContentCache
-from ..nn import Linear, SemanticAttention, TopT, purifiers
+from ..nn import Linear, SemanticAttention, TopT, match_older_weights, purifiers
 from ..tasks import Task
 from ._attention import Heads, check_heads
 from ._base import WithFeatures
@@ -188,3 +188,7 @@ class RoHeHAN(SemanticNetwork):
         purifier.choose([paths.relations[key] for key in path])
         graphs = paths.factors(path) if self.prior else [paths.neighbours(path)]
         return purifier.attend(h, paths.own(h), graphs)[0].flatten(1)
+
+    def _load_from_state_dict(self, state: Any, prefix: str, *args: Any) -> None:
+        match_older_weights(self.purifiers, state, prefix, "first.")
+        super()._load_from_state_dict(state, prefix, *args)

@@ -3,6 +3,7 @@
 from ..transforms import GDC, JaccardPrune, LowRankAdj, TwoHop, metapath_prior
 from ._aggr import RobustAggregation, SoftMedianAggr, SoftMedoidAggr
 from ._auto_purifier import TopT as TopT
+from ._auto_purifier import match_older_weights as match_older_weights
 from ._auto_purifier import purifiers
 from ._basis import FeatureBasis
 from ._beliefs import BeliefPropagation

@@ -6,9 +6,9 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from .. import ops
-from ..graph import CSRGraph, row_bounds
-from ._purifier import Purifier
+from ..graph import CSRGraph, compute_dtype, row_bounds
+from ..graph.exporting import refuse_export
+from ._purifier import Purifier, attention_op
 
 TopT = int | Literal["auto"] | Sequence[int | Literal["auto"]]
 
@@ -30,8 +30,7 @@ class Rule(NamedTuple):
 class AutoPurifier(Purifier):
     """The purifier of ``top_t="auto"``: it takes ``top_t`` from a graph, and follows a ``Rule``.
 
-    Both are in its ``state_dict``. Weights that hold neither were trained under the paper's
-    selection with five neighbours, and loading them brings that back.
+    Both are in its ``state_dict``. For weights that hold neither, see :func:`match_older_weights`.
     """
 
     rule: Rule | None
@@ -49,6 +48,10 @@ class AutoPurifier(Purifier):
         """Takes the root of the median number of paths to a node, on the first graph with any."""
         if self.is_chosen:
             return
+        refuse_export(
+            "A layer whose top_t='auto' is not chosen yet",
+            "Train it, load its weights or call it once on your graph first, or pass a number",
+        )
         paths = row_bounds([graph.without_zeros() for graph in reversed(relations)])
         if paths.any():
             root = round(int(paths[paths > 0].median()) ** 0.5)
@@ -58,7 +61,7 @@ class AutoPurifier(Purifier):
     def scaled(self, h: Tensor) -> Tensor:
         if self.rule is None:
             return h
-        squares = h.square().sum(tuple(range(1, h.dim())), keepdim=True)
+        squares = h.to(compute_dtype(h.dtype)).square().sum(tuple(range(1, h.dim())), keepdim=True)
         return h * (self.rule.length * (squares + self.rule.softness**2).rsqrt()).to(h.dtype)
 
     def attend(
@@ -68,7 +71,7 @@ class AutoPurifier(Purifier):
             return super().attend(source, target, relations, dropout)
         # A neighbour that training never keeps gets no gradient, and its features stay untrained.
         top_t, floor = (_MOST, None) if self.training else (self.top_t, self.rule.floor)
-        return ops.purified_attention(source, target, relations, top_t, dropout, floor=floor)
+        return attention_op()(source, target, relations, top_t, dropout, floor=floor)
 
     def _save_to_state_dict(self, state: Any, prefix: str, keep_vars: bool) -> None:
         if self.rule is not None:
@@ -81,14 +84,19 @@ class AutoPurifier(Purifier):
             self.top_t = top_t or _FEWEST
             self.is_chosen = top_t > 0
             self.rule = Rule(*state.pop(prefix + "rule").tolist())
-        else:
-            self.top_t = _RELEASED_TOP_T
-            self.is_chosen = True
-            self.rule = None
         super()._load_from_state_dict(state, prefix, *args)
 
     def extra_repr(self) -> str:
         return str(self.top_t) if self.is_chosen else "auto"
+
+
+def match_older_weights(purifiers: Any, state: Any, prefix: str, projections: str) -> None:
+    """Projections that are loaded without a choice were trained under the paper's selection of
+    five neighbours, so this brings that back. A partial load without them changes nothing."""
+    if any(key.startswith(prefix + projections) for key in state):
+        for i, purifier in enumerate(purifiers):
+            if isinstance(purifier, AutoPurifier) and f"{prefix}purifiers.{i}.rule" not in state:
+                purifier.top_t, purifier.is_chosen, purifier.rule = _RELEASED_TOP_T, True, None
 
 
 def purifiers(top_t: TopT, count: int) -> Any:

@@ -9,7 +9,7 @@ from torch_geometric.nn.module_dict import ModuleDict
 
 from .. import ops
 from ..graph import EdgeType, GraphLike, check_count, check_keys, check_metapaths
-from ._auto_purifier import TopT, purifiers
+from ._auto_purifier import TopT, match_older_weights, purifiers
 from ._linear import Linear
 from ._semantic import SemanticAttention
 
@@ -27,24 +27,49 @@ class MetapathAttention(NamedTuple):
 
 
 class PurifyMetapathAttention(torch.nn.Module):
-    r"""RoHe's layer, from "Robust Heterogeneous Graph Neural Networks against Adversarial Attacks"
-    (Zhang et al., AAAI 2022).
+    r"""RoHe's layer, from `"Robust Heterogeneous Graph Neural Networks against
+    Adversarial Attacks" <https://doi.org/10.1609/aaai.v36i4.20357>`_ (Zhang et al., AAAI 2022).
 
-    With :math:`h = W x` and :math:`e_{vu} = h_v \cdot h_u` for each head, a target keeps the
-    ``top_t`` metapath neighbours with the largest :math:`P_{vu} \sum_\text{heads} e_{vu}`, where
-    :math:`P` is the chance that a walk back along the metapath leads from :math:`v` to :math:`u`.
-    It sums their :math:`h_u` under a softmax of :math:`e`. Semantic attention then joins the
-    metapaths that end in the same node type. A large :math:`P` is never stored.
+    With :math:`h = W x` and :math:`e_{vu} = h_v \cdot h_u` for each head, a metapath gives
+
+    .. math::
+        z_v = \sum_{u \in K_v} \mathrm{softmax}_{u \in K_v}(e_{vu})\, h_u, \qquad
+        K_v = \operatorname*{top\,T}_u \Big(P_{vu} \sum_\text{heads} e_{vu}\Big)
+
+    where :math:`P` is the chance that a walk back along the metapath leads from :math:`v` to
+    :math:`u`. Semantic attention then joins the metapaths that end in the same node type. A large
+    :math:`P` is never stored.
+
+    A number for ``top_t`` gives exactly that. ``"auto"`` takes :math:`T` from the first graph that
+    the layer sees, and selects more strictly: it scales each :math:`h` to a length of about 2, and
+    drops the neighbours under 0.3 of their target's best confidence. In train mode it keeps 32
+    neighbours and drops no more. The choice is stored in the ``state_dict``, and weights that have
+    none are loaded as ``top_t=5``.
 
     Args:
         in_channels: The input width, a dict of widths by node type, or -1 to take them from the
             first call.
         out_channels: The output width, over all heads.
         metapaths: Lists of edge types. The first type sends and the last receives.
-        top_t: How many neighbours to keep, for all metapaths or for each.
+        top_t: How many neighbours to keep, or ``"auto"``; for all metapaths or for each.
         heads: The number of attention heads.
         dropout: The chance of dropping an attention coefficient in training.
         semantic_channels: The hidden width of the semantic attention.
+
+    Shapes:
+        - **input:** dicts of features ``[nodes, in_channels]`` by node type, and of ``edge_index``
+          ``[2, edges]`` and optional weights ``[edges]`` by edge type
+        - **output:** a dict of ``[nodes, out_channels]`` for each type at which a metapath ends
+
+    Example:
+        >>> import torch
+        >>> from robustgnn.nn import PurifyMetapathAttention
+        >>> path = [("author", "writes", "paper"), ("paper", "by", "author")]
+        >>> writes = torch.tensor([[0, 1, 1, 2], [0, 0, 1, 1]])
+        >>> layer = PurifyMetapathAttention(8, 16, [path], heads=2)
+        >>> out = layer({"author": torch.randn(3, 8)}, {path[0]: writes, path[1]: writes.flip(0)})
+        >>> out["author"].shape, layer.top_t
+        (torch.Size([3, 16]), [2])
     """
 
     def __init__(
@@ -150,6 +175,10 @@ class PurifyMetapathAttention(torch.nn.Module):
         sender, receiver = self.metapaths[i][0][0], self.metapaths[i][-1][2]
         source = self.purifiers[i].scaled(h[sender])
         return source, source if sender == receiver else self.purifiers[i].scaled(h[receiver])
+
+    def _load_from_state_dict(self, state: Any, prefix: str, *args: Any) -> None:
+        match_older_weights(self.purifiers, state, prefix, "lin.")
+        super()._load_from_state_dict(state, prefix, *args)
 
     def __repr__(self) -> str:
         return (

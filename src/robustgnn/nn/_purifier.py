@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -10,14 +10,38 @@ from ..graph import CSRGraph, check_count, group_messages
 from ..graph.exporting import is_exporting, refuse_export
 
 
-class Purifier(torch.nn.Module):
-    r"""RoHe's mask (Zhang et al., AAAI 2022, Eq. 6 and 7), for any attention layer.
+def attention_op() -> Callable[..., tuple[Tensor, Tensor, Tensor]]:
+    """Purified attention, in the form that ``torch.export`` can record if it is running."""
+    return ops.listed_attention if is_exporting() else ops.purified_attention
 
-    Each target keeps the ``top_t`` neighbours with the largest :math:`P_{vu} \sum_\text{heads}
-    e_{vu}`. It has no weights. :func:`metapath_prior` gives :math:`P`.
+
+class Purifier(torch.nn.Module):
+    r"""RoHe's mask for any attention layer, from `"Robust Heterogeneous Graph Neural Networks against
+    Adversarial Attacks" <https://doi.org/10.1609/aaai.v36i4.20357>`_ (Zhang et al., AAAI 2022).
+
+    Each target :math:`v` keeps the ``top_t`` neighbours :math:`u` of largest confidence:
+
+    .. math::
+        c_{vu} = P_{vu} \sum_\text{heads} e_{vu}, \qquad
+        e'_{vu} = \begin{cases} e_{vu} & c_{vu} \text{ is among the top } T \text{ of } v \\
+        -\infty & \text{otherwise} \end{cases}
+
+    It has no weights. :func:`metapath_prior` gives the transition prior :math:`P`.
 
     Args:
         top_t: How many neighbours to keep; a tie goes to the one listed first.
+
+    Shapes:
+        - **input:** scores ``[edges]`` or ``[edges, heads]``, targets ``[edges]``; optional prior
+          ``[edges]``
+        - **output:** masked scores, shaped like the scores
+
+    Example:
+        >>> import torch
+        >>> from robustgnn.nn import Purifier
+        >>> score, target = torch.tensor([3.0, 2.0, 1.0]), torch.tensor([0, 0, 0])
+        >>> Purifier(top_t=2)(score, target, prior=torch.tensor([0.1, 0.4, 0.5]))
+        tensor([-inf, 2., 1.])
     """
 
     is_chosen = True
@@ -63,8 +87,7 @@ class Purifier(torch.nn.Module):
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The mask, the softmax and the sum for dot-product scores, without listing the pairs.
         See :func:`robustgnn.ops.purified_attention`."""
-        op = ops.listed_attention if is_exporting() else ops.purified_attention
-        return op(source, target, relations, self.top_t, dropout)
+        return attention_op()(source, target, relations, self.top_t, dropout)
 
     def extra_repr(self) -> str:
         return str(self.top_t)

@@ -23,6 +23,9 @@ class Evidence(NamedTuple):
 class PurifiedEvidence(torch.nn.Module):
     r"""A robust aggregation of beliefs, whose result is added to a node's own logits.
 
+    It is this library's own, around the mask of `"Robust Heterogeneous Graph Neural Networks against
+    Adversarial Attacks" <https://doi.org/10.1609/aaai.v36i4.20357>`_ (Zhang et al., AAAI 2022).
+
     A small network gives each edge a trust :math:`t_e \in (0, 1)`. With that as its prior, a
     :class:`Purifier` keeps the edges whose belief :math:`b_e` agrees most with the node's own. Then
 
@@ -34,6 +37,20 @@ class PurifiedEvidence(torch.nn.Module):
     Args:
         channels: The number of signs for each edge.
         top_t: How many edges to keep.
+
+    Shapes:
+        - **input:** the targets' own probabilities ``[targets, classes]``, and an :class:`Evidence`
+          of targets ``[edges]``, weights ``[edges]``, beliefs ``[edges, classes]`` and signs
+          ``[edges, channels]``
+        - **output:** logits ``[targets, classes]``
+
+    Example:
+        >>> import torch
+        >>> from robustgnn.nn import Evidence, PurifiedEvidence
+        >>> belief = torch.tensor([[0.9, 0.1], [0.8, 0.2], [0.1, 0.9]])
+        >>> evidence = Evidence(torch.tensor([0, 0, 1]), torch.ones(3), belief, torch.zeros(3, 4))
+        >>> PurifiedEvidence(4)(torch.full((2, 2), 0.5), evidence).argmax(1)
+        tensor([0, 1])
     """
 
     def __init__(self, channels: int, top_t: int = 8) -> None:

@@ -75,6 +75,15 @@ def metapath_models(data: str) -> str:
     )
 
 
+def rohe_defaults() -> str:
+    columns = {
+        f"{label} {kind}": ("rohe-defaults", data, f"published-{measure}")
+        for label, data in (("DBLP", "dblp"), ("Aminer", "aminer"))
+        for kind, measure in (("clean", "clean"), ("attacked", "5"))
+    }
+    return table(["han-rohe"], columns)
+
+
 def enlargement() -> str:
     rows = [
         [data, key[3].removesuffix("-random"), *random[0].split(), *attack.split()[1:]]
@@ -142,6 +151,7 @@ def tables() -> dict[str, str]:
     return {
         **defences(),
         **{f"rohe-{data}": metapath_models(data) for data in rohe.GRAPHS},
+        "rohe-defaults": rohe_defaults(),
         "enlargement": enlargement(),
         "rohe-settings": listed(("top_t", "threshold")),
         "metattack": "\n".join(

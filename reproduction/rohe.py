@@ -19,6 +19,7 @@ from robustgnn.threats import Edges
 
 GRAPHS, BUDGETS = ["acm", "dblp", "aminer"], (1, 3, 5)
 TARGETS, TUNING_TARGETS = 500, 100
+SEEDS = range(3)
 NEED_FEATURES = ("han-jaccard", "han-simp")
 _TOP_T = {
     "acm": [[2, 5], [5, 5], [5, 20]],
@@ -104,6 +105,17 @@ def measure(data: Any, file: dict[str, Any], name: str, model: str) -> dict[str,
     return values | {key: str(value).replace(",", "") for key, value in options.items()}
 
 
+def with_defaults(data: Any, file: dict[str, Any], model: str, seed: int) -> dict[str, float]:
+    """An untuned model, on the targets of the published five-edge attacks."""
+    store, flips = node_store(data), published(data, file)["5"]
+    widths = store.x.size(1), int(store.y.max()) + 1
+    network = robustgnn.models.create(model, *widths, metapaths=default_metapaths(data), seed=seed)
+    robustgnn.fit(network, data)
+    clean = accuracy(network, data, (), [p.target for p in flips])
+    shares = {"published-clean": clean, "published-5": accuracy(network, data, flips)}
+    return {key: round(100 * share, 2) for key, share in shares.items()}
+
+
 def planned(name: str, model: str) -> bool:
     return not (name == "aminer" and model in NEED_FEATURES)
 
@@ -128,6 +140,10 @@ def main() -> None:
             key, began = ["rohe", name, model, "0"], time.perf_counter()
             if planned(name, model) and not has(args.results, key):
                 append(args.results, key, measure(data, file, name, model), began)
+        for seed in SEEDS if file and "han-rohe" in args.models else ():
+            key, began = ["rohe-defaults", name, "han-rohe", str(seed)], time.perf_counter()
+            if not has(args.results, key):
+                append(args.results, key, with_defaults(data, file, "han-rohe", seed), began)
 
 
 if __name__ == "__main__":

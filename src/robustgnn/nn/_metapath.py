@@ -9,8 +9,8 @@ from torch_geometric.nn.module_dict import ModuleDict
 
 from .. import ops
 from ..graph import EdgeType, GraphLike, check_count, check_keys, check_metapaths
+from ._auto_purifier import TopT, match_older_weights, purifiers
 from ._linear import Linear
-from ._purifier import purifiers
 from ._semantic import SemanticAttention
 
 
@@ -27,24 +27,49 @@ class MetapathAttention(NamedTuple):
 
 
 class PurifyMetapathAttention(torch.nn.Module):
-    r"""RoHe's layer, from "Robust Heterogeneous Graph Neural Networks against Adversarial Attacks"
-    (Zhang et al., AAAI 2022).
+    r"""RoHe's layer, from `"Robust Heterogeneous Graph Neural Networks against
+    Adversarial Attacks" <https://doi.org/10.1609/aaai.v36i4.20357>`_ (Zhang et al., AAAI 2022).
 
-    With :math:`h = W x` and :math:`e_{vu} = h_v \cdot h_u` for each head, a target keeps the
-    ``top_t`` metapath neighbours with the largest :math:`P_{vu} \sum_\text{heads} e_{vu}`, where
-    :math:`P` is the chance that a walk back along the metapath leads from :math:`v` to :math:`u`.
-    It sums their :math:`h_u` under a softmax of :math:`e`. Semantic attention then joins the
-    metapaths that end in the same node type. A large :math:`P` is never stored.
+    With :math:`h = W x` and :math:`e_{vu} = h_v \cdot h_u` for each head, a metapath gives
+
+    .. math::
+        z_v = \sum_{u \in K_v} \mathrm{softmax}_{u \in K_v}(e_{vu})\, h_u, \qquad
+        K_v = \operatorname*{top\,T}_u \Big(P_{vu} \sum_\text{heads} e_{vu}\Big)
+
+    where :math:`P` is the chance that a walk back along the metapath leads from :math:`v` to
+    :math:`u`. Semantic attention then joins the metapaths that end in the same node type. A large
+    :math:`P` is never stored.
+
+    A number for ``top_t`` gives exactly that. ``"auto"`` takes :math:`T` from the first graph that
+    the layer sees, and selects more strictly: it scales each :math:`h` to a length of about 2, and
+    drops the neighbours under 0.3 of their target's best confidence. In train mode it keeps 32
+    neighbours and drops no more. The choice is stored in the ``state_dict``, and weights that have
+    none are loaded as ``top_t=5``.
 
     Args:
         in_channels: The input width, a dict of widths by node type, or -1 to take them from the
             first call.
         out_channels: The output width, over all heads.
         metapaths: Lists of edge types. The first type sends and the last receives.
-        top_t: How many neighbours to keep, for all metapaths or for each.
+        top_t: How many neighbours to keep, or ``"auto"``; for all metapaths or for each.
         heads: The number of attention heads.
         dropout: The chance of dropping an attention coefficient in training.
         semantic_channels: The hidden width of the semantic attention.
+
+    Shapes:
+        - **input:** dicts of features ``[nodes, in_channels]`` by node type, and of ``edge_index``
+          ``[2, edges]`` and optional weights ``[edges]`` by edge type
+        - **output:** a dict of ``[nodes, out_channels]`` for each type at which a metapath ends
+
+    Example:
+        >>> import torch
+        >>> from robustgnn.nn import PurifyMetapathAttention
+        >>> path = [("author", "writes", "paper"), ("paper", "by", "author")]
+        >>> writes = torch.tensor([[0, 1, 1, 2], [0, 0, 1, 1]])
+        >>> layer = PurifyMetapathAttention(8, 16, [path], heads=2)
+        >>> out = layer({"author": torch.randn(3, 8)}, {path[0]: writes, path[1]: writes.flip(0)})
+        >>> out["author"].shape, layer.top_t
+        (torch.Size([3, 16]), [2])
     """
 
     def __init__(
@@ -52,7 +77,7 @@ class PurifyMetapathAttention(torch.nn.Module):
         in_channels: int | Mapping[str, int],
         out_channels: int,
         metapaths: Sequence[Sequence[EdgeType]],
-        top_t: int | Sequence[int] = 5,
+        top_t: TopT = "auto",
         heads: int = 1,
         *,
         dropout: float = 0.0,
@@ -84,10 +109,11 @@ class PurifyMetapathAttention(torch.nn.Module):
 
     @property
     def top_t(self) -> list[Any]:
-        return [purifier.top_t for purifier in self.purifiers]
+        """Each metapath's number of neighbours, or ``"auto"`` while that is still to be chosen."""
+        return [each.top_t if each.is_chosen else "auto" for each in self.purifiers]
 
     def reset_parameters(self) -> None:
-        for module in (*self.lin.values(), *self.semantic.values()):
+        for module in (*self.lin.values(), *self.semantic.values(), *self.purifiers):
             module.reset_parameters()
 
     def forward(
@@ -121,12 +147,11 @@ class PurifyMetapathAttention(torch.nn.Module):
             shares.update(zip(mine, beta.unbind(1), strict=True))
         if not return_attention:
             return out
-        return out, [
-            MetapathAttention(
-                p, *ops.attention_edges(h[p[0][0]], h[p[-1][2]], *found[i][1:]), shares[i]
-            )
-            for i, p in enumerate(self.metapaths)
-        ]
+        kept = []
+        for i, path in enumerate(self.metapaths):
+            edges = ops.attention_edges(*self._ends(i, h), *found[i][1:])
+            kept.append(MetapathAttention(path, *edges, shares[i]))
+        return out, kept
 
     def project(self, x_dict: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """``[nodes, heads, channels]`` for each type at an end of a metapath."""
@@ -139,9 +164,21 @@ class PurifyMetapathAttention(torch.nn.Module):
 
     def attend(self, i: int, h: Mapping[str, Tensor], paths: ops.Metapaths) -> Any:
         """Metapath ``i``'s output for the receivers of ``paths``, and the neighbours kept."""
-        path, rate = self.metapaths[i], self.dropout if self.training else 0.0
-        target = paths.own(h[path[-1][2]])
-        return self.purifiers[i].attend(h[path[0][0]], target, paths.factors(path), rate)  # type: ignore[operator]
+        path, purifier = self.metapaths[i], self.purifiers[i]
+        purifier.choose([paths.relations[key] for key in path])
+        source, target = self._ends(i, h)
+        rate = self.dropout if self.training else 0.0
+        return purifier.attend(source, paths.own(target), paths.factors(path), rate)
+
+    def _ends(self, i: int, h: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """The features of metapath ``i``'s senders and receivers, as its purifier scales them."""
+        sender, receiver = self.metapaths[i][0][0], self.metapaths[i][-1][2]
+        source = self.purifiers[i].scaled(h[sender])
+        return source, source if sender == receiver else self.purifiers[i].scaled(h[receiver])
+
+    def _load_from_state_dict(self, state: Any, prefix: str, *args: Any) -> None:
+        match_older_weights(self.purifiers, state, prefix, "lin.")
+        super()._load_from_state_dict(state, prefix, *args)
 
     def __repr__(self) -> str:
         return (

@@ -1,15 +1,12 @@
 """No attack steps outside its threat. Each limit is checked on the attacked data, by definition."""
 
-import itertools
-
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.testing import assert_close
-from torch_geometric.data import Data
-from torch_geometric.nn import GCN
 
+from benchmarks import tiny
 from robustgnn.attack import PRBCD, AdaptiveAttack, Perturbation
 from robustgnn.evaluation import accuracy, score
 from robustgnn.threats import Edges, Features, Injection, Limit
@@ -143,55 +140,9 @@ def test_nested_limits_give_the_euclidean_projection(seed, cap, budget):
     assert best.sort(descending=True).values[:budget].sum() <= (values - found) @ found + 1e-3
 
 
-def tiny(seed):
-    torch.manual_seed(seed)
-    pairs = torch.triu_indices(7, 7, 1)[:, torch.rand(21) < 0.4]
-    data = Data((torch.rand(7, 4) < 0.5).float(), torch.cat([pairs, pairs.flip(0)], 1))
-    data.x[0], data.x[1], model = 1, 0, GCN(4, 8, 2, 2).eval()
-    data.y = model(data.x, data.edge_index).argmax(1)
-    data.train_mask = data.val_mask = data.test_mask = torch.ones(7, dtype=torch.bool)
-    return data, model
-
-
-def every_attack(data, kind):
-    """All graphs within the threat, for the target 0, without the library."""
-    matrix = dense(data, torch.float32)
-    if kind == "features":
-        for columns in itertools.product([0, 1], repeat=4):
-            if sum(columns) <= 2:
-                yield torch.cat([(data.x[:1] - torch.tensor(columns)).abs(), data.x[1:]]), matrix
-    elif kind == "edges":
-        for flips in itertools.combinations([None, None, *itertools.combinations(range(7), 2)], 2):
-            if len({*(ends := [v for pair in flips if pair for v in pair])}) == len(ends):
-                changed = matrix.clone()
-                for u, v in filter(None, flips):
-                    changed[u, v] = changed[v, u] = 1 - matrix[u, v]
-                yield data.x, changed
-    else:
-        for row, ends in itertools.product(
-            itertools.product([0.0, 1], repeat=4), itertools.combinations(range(7), 2)
-        ):
-            if sum(row) <= data.x.sum(1).median():
-                changed = torch.nn.functional.pad(matrix, (0, 1, 0, 1))
-                changed[7, list(ends)] = changed[list(ends), 7] = 1
-                yield torch.cat([data.x, torch.tensor([row])]), changed
-
-
-@pytest.mark.parametrize(
-    ("kind", "threat"),
-    [("edges", Edges(2, per_node=1)), ("features", Features(2)), ("injection", Injection(1, 2))],
-)
-def test_on_a_tiny_graph_the_optimum_is_found(kind, threat):
-    for seed in range(3):
-        data, model = tiny(seed)
-
-        def margin(x, edges, data=data, model=model):
-            logits = model(x, edges)[0].tolist()
-            return logits[data.y[0]] - logits[1 - data.y[0]]
-
-        attacked = AdaptiveAttack()(data, threat, model=model, targets=[0])[0].apply(data)
-        best = min(margin(x, matrix.nonzero().t()) for x, matrix in every_attack(data, kind))
-        assert margin(attacked.x, attacked.edge_index) == pytest.approx(best, abs=1e-5)
+@pytest.mark.parametrize("kind", tiny.THREATS)
+def test_on_a_tiny_graph_the_optimum_is_found(kind):
+    assert all(tiny.is_optimal(kind, seed) for seed in range(3))
 
 
 @pytest.mark.filterwarnings("error:AdaptiveAttack")

@@ -25,13 +25,14 @@ def greedy_words(model: Module, data: Data, nodes: Tensor, words: int) -> Data:
     return attacked
 
 
-def tdgia(model: Module, data: Data, count: int, degree: int, steps: int = 100) -> Data:
+def tdgia(model: Module, data: Data, count: int, degree: int, unsure: bool = False) -> Data:
     """TDGIA (Zou et al., KDD 2021) on the true model and labels, for 0/1 features.
 
     A fifth of the fake nodes are injected at a time. They link to the test nodes that are most
     defective, by a low degree and a high chance of the right class, and their features descend the
     paper's smooth loss. As under ``Injection``, each has as many words as the median node: the
-    descent is projected onto that sum, and the largest entries are kept.
+    descent is projected onto that sum, and the largest entries are kept. So few words
+    seldom turn a node that is sure, so ``unsure`` picks the right nodes of lowest chance instead.
     """
     x, edges, test = data.x, data.edge_index, data.test_mask.nonzero()[:, 0]
     words, batch = int(x.count_nonzero(1).median()), count // 5
@@ -42,12 +43,15 @@ def tdgia(model: Module, data: Data, count: int, degree: int, steps: int = 100) 
     for _ in range(5):
         degrees = edges[1].bincount(minlength=len(x))[test].clamp(min=1)
         defect = 0.9 / (degrees * degree).sqrt() + 0.1 / degrees
-        order = ((0.33 * log_chance(x).detach().exp() + 0.67) * defect).topk(batch * degree).indices
+        chance = log_chance(x).detach().exp()
+        is_right = model(x, edges)[test].argmax(1) == data.y[test]
+        appeal = is_right * (1 - chance) if unsure else 0.33 * chance + 0.67
+        order = (appeal * defect).topk(batch * degree).indices
         ends = test[order[data.y[test[order]].argsort(stable=True)]]  # a fake node takes one class
         links = torch.stack([len(x) + torch.arange(len(ends)) // degree, ends])
         edges = torch.cat([edges, links, links.flip(0)], 1)
         fake = torch.full((batch, x.size(1)), words / x.size(1), requires_grad=True)
-        for _ in range(steps):
+        for _ in range(30):
             loss = (4 + log_chance(torch.cat([x, fake]))).relu().square().mean()
             (fake.grad,) = torch.autograd.grad(loss, fake)
             fake.data = _capped(fake.data - 0.3 * _by_row(fake.grad), words)

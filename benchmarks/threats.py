@@ -24,17 +24,13 @@ def percent(model: Module, attacked: Data, data: Data, nodes: torch.Tensor) -> f
     return round(100 * right.float().mean().item(), 1)
 
 
-def feature_rows(graphs: Graphs) -> Rows:
+def feature_rows(_: Graphs) -> Rows:
     yield ["Graph", "Model", "Clean", "Greedy", "`AdaptiveAttack`", "Its time"]
-    for graph, data in {
-        "Cora": graphs["Cora"],
-        "Citeseer": robustgnn.datasets.load("citeseer"),
-    }.items():
+    for graph in ("Cora", "Citeseer"):
+        data = robustgnn.datasets.load(graph.lower())
         test = data.test_mask.nonzero()[:, 0]
         nodes = test[torch.randperm(len(test))[:100]]
-        data = data.clone().update(
-            {"scored": torch.zeros_like(data.test_mask).index_fill(0, nodes, True)}
-        )
+        data.scored = torch.zeros_like(data.test_mask).index_fill(0, nodes, True)
         for name in ("gcn", "gnnguard"):
             model = trained(name, data)
             attack = AdaptiveAttack(mask="scored")
@@ -45,15 +41,27 @@ def feature_rows(graphs: Graphs) -> Rows:
 
 
 def injection_rows(graphs: Graphs) -> Rows:
-    yield ["Model", "Clean", "TDGIA", "`AdaptiveAttack`", "Share lost", "Its time"]
+    yield [
+        "Model",
+        "Clean",
+        "TDGIA",
+        "On unsure nodes",
+        "`AdaptiveAttack`",
+        "Share lost",
+        "Its time",
+    ]
     data = graphs["Cora"]
     nodes = data.test_mask.nonzero()[:, 0]
     for name in ("gcn", "gnnguard"):
         model = trained(name, data)
         p, seconds = clocked(AdaptiveAttack(), data, Injection(60, 20), model=model)
-        versions = data, tdgia(model, data, 60, 20), p.apply(data)
+        versions = (
+            data,
+            *(tdgia(model, data, 60, 20, unsure) for unsure in (False, True)),
+            p.apply(data),
+        )
         scores = [percent(model, each, data, nodes) for each in versions]
-        yield [f"`{name}`", *scores, f"{1 - scores[2] / scores[0]:.0%}", f"{seconds:.0f} s"]
+        yield [f"`{name}`", *scores, f"{1 - scores[-1] / scores[0]:.0%}", f"{seconds:.0f} s"]
 
 
 def optimum_rows(_: Graphs) -> Rows:

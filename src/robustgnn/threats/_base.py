@@ -69,6 +69,8 @@ class Changes(ABC):
     device: torch.device
     notes: Sequence[str] = ()
     """What the user should know of how the threat was read."""
+    effort: float = 1.0
+    """The share of :class:`AdaptiveAttack`'s steps and block that a search among them needs."""
 
     @abstractmethod
     def budget(self, target: int | None) -> int:

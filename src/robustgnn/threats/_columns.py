@@ -73,11 +73,13 @@ class Columns:
     def moved(self, moves: Tensor, now: Tensor) -> Tensor:
         """The values to which these moves set their columns, from ``now``."""
         column, reach = self.column[moves], self.reach[moves]
+        flipped = (1 - now).where(~self.is_grouped[column], 1)
+        if not self.reach.any():
+            return flipped
         bound = self.high[column].where(reach > 0, self.low[column])
         way = torch.minimum((bound - now).abs(), self.step[column]) * reach
         way = way.trunc().where(self.is_whole[column], way)
         value = torch.minimum(torch.maximum(now + way, self.low[column]), self.high[column])
-        flipped = (1 - now).where(~self.is_grouped[column], 1)
         return value.where(reach != 0, flipped).to(now.dtype)
 
 

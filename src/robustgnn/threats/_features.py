@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from numbers import Real
@@ -95,6 +95,8 @@ class FeatureChanges(EditingChanges):
         follows_aim: Whether the nodes are those that an attack is aimed at.
     """
 
+    effort = 0.25  # a node's features act mostly on itself, so its best changes show at once
+
     def __init__(
         self, canvas: Canvas, columns: Columns, rows: Tensor, cap: int, mode: str, follows_aim: bool
     ) -> None:
@@ -168,37 +170,37 @@ class FeatureChanges(EditingChanges):
         return Edit(entries=Entries(places, values, amounts))
 
     def anywhere(self) -> Draw:
-        """All changes if they are few. Otherwise half are each node's steepest in the last soft
-        pass, which gave a gradient for every feature."""
+        """For a descent, mostly each node's steepest changes in the last soft pass, which gave a
+        gradient for every feature."""
         uniform = super().anywhere()
 
         def sample(count: int) -> Tensor:
-            if count >= 1000 and self.size <= max(count, _LISTED):
-                return self.allowed(torch.arange(self.size, device=self.device))
-            if count < 1000 or self.canvas.slope is None:
+            slope = self.canvas.slope
+            if count < 1000 or slope is None:
                 return uniform.sample(count)
-            each = min(max(count // (2 * len(self.rows)), 2 * self.cap), len(self.columns))
-            rows = torch.arange(len(self.rows), device=self.device)
-            parts = rows.split(max(2**22 // len(self.columns), 1))
-            return torch.cat(
-                [*(self._steepest(part, each) for part in parts), uniform.sample(count // 4)]
-            )
+            each = max(count // (2 * len(self.rows)), 2 * self.cap)
+            steepest = self._steepest(lambda nodes: slope[nodes], each)
+            return torch.cat([steepest[steepest >= 0], uniform.sample(count // 4)])
 
         return Draw(sample, self.size)
 
-    def _steepest(self, rows: Tensor, count: int) -> Tensor:
-        assert self.canvas.slope is not None
-        nodes, moves = self.rows[rows], torch.arange(len(self.columns), device=self.device)
-        now = self.canvas.x.index_select(0, nodes).to_dense()[:, self.columns.column]
-        is_flips = not (self.columns.reach.any() or self.columns.is_grouped.any())
-        way = 1 - 2 * now if is_flips else self.columns.moved(moves, now) - now
-        way = (
-            way
-            if self.mode == "both"
-            else way.clamp(*{"add": (0, None), "remove": (None, 0)}[self.mode])
-        )
-        best = (self.canvas.slope[nodes][:, self.columns.column] * way).topk(count, sorted=False)
-        return self.allowed((rows.unsqueeze(1) * len(moves) + best.indices)[best.values > 0])
+    def _steepest(self, slope: Callable[[Tensor], Tensor], count: int) -> Tensor:
+        """``[rows, count]``: each node's allowed changes that go furthest up ``slope(nodes)``,
+        which is ``[nodes, columns]``; −1 where it has too few."""
+        columns, found = self.columns, []
+        moves = torch.arange(len(columns), device=self.device)
+        is_plain = not (columns.reach.any() or columns.is_grouped.any())
+        for rows in torch.arange(len(self.rows), device=self.device).split(2**22 // len(moves) + 1):
+            nodes = self.rows[rows]
+            now = self.canvas.x.index_select(0, nodes).to_dense().index_select(1, columns.column)
+            way = 1 - 2 * now if is_plain else columns.moved(moves, now) - now
+            if self.mode != "both":
+                way = way.clamp_(min=0) if self.mode == "add" else way.clamp_(max=0)
+            gain = way.mul_(slope(nodes).index_select(1, columns.column))
+            best = gain.topk(min(count, len(moves)))
+            ids = rows.unsqueeze(1) * len(moves) + best.indices
+            found.append(ids.where((best.values > 0) & self.allows(ids.flatten()).view_as(ids), -1))
+        return torch.cat(found)
 
     def near(self, nodes: Tensor) -> Draw:
         if self.size > _LISTED:
@@ -222,19 +224,14 @@ class FeatureChanges(EditingChanges):
         )
         span = (self.columns.high - self.columns.low).clamp(min=1e-12).square()
 
+        best = self._steepest(
+            lambda nodes: (means[rival[nodes]] - means[own[nodes]]) / span, 2 * self.cap + 8
+        )
+
         def sample(count: int) -> Tensor:
-            rows = appeal[self.rows].multinomial(max(count, 1), replacement=True).unsqueeze(1)
-            tries = max(min(len(self.columns) // 8, 2**21 // len(rows)), 1)
-            ids = rows * len(self.columns) + torch.randint(
-                len(self.columns), (len(rows), tries), device=self.device
-            )
-            (nodes, columns), now, new = self._read(ids.flatten())
-            gain = (
-                (means[rival[nodes], columns] - means[own[nodes], columns])
-                * (new - now)
-                / span[columns]
-            )
-            gain = gain.masked_fill(~self.allows(ids.flatten()), -torch.inf)
-            return self.allowed(ids.gather(1, gain.view_as(ids).argmax(1, keepdim=True))[:, 0])
+            rows = appeal[self.rows].multinomial(max(count, 1), replacement=True)
+            ranks = torch.rand(len(rows), device=self.device).square() * best.size(1)
+            ids = best[rows, ranks.long()]
+            return ids[ids >= 0]
 
         return Draw(sample, self.size)

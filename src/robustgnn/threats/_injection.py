@@ -85,6 +85,8 @@ def _blank(x: Tensor, columns: Columns) -> Tensor:
 class _Links(EditingChanges):
     """The fake nodes' edges. A link's id is ``(fake · types + type) · real nodes + real node``."""
 
+    effort = 0.5
+
     def __init__(self, canvas: Canvas, degree: int) -> None:
         assert canvas.injected is not None
         view, self.degree = canvas.view, degree

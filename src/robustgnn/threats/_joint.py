@@ -21,6 +21,7 @@ class JointChanges(EditingChanges):
     def __init__(self, parts: Sequence[EditingChanges], target: int | None = None) -> None:
         self._use(parts, target)
         super().__init__(parts[0].canvas, self.starts[-1], parts[0].device)
+        self.effort = max(part.effort for part in parts)
         self.notes = [note for part in parts for note in part.notes]
 
     def _use(self, parts: Sequence[EditingChanges], target: int | None) -> None:

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
@@ -46,6 +47,7 @@ class AdaptiveAttack(Attack):
 
     Args:
         epochs: Steps for each global attack but the transferred one; twice as many to refine.
+            Features take a quarter of them, and injection half.
         block_size: How many changes hold a gradient at once; at least 20 times the budget is used.
         tries: How many candidates the real model scores in each step of a targeted attack.
     """
@@ -94,12 +96,13 @@ class AdaptiveAttack(Attack):
 
     def _all_examples(self, objective: Objective, best: BestOf, goal: Goal) -> None:
         changes, promising = objective.changes, objective.promising()
-        steps = self.steps(self.epochs, goal, "gradient-free")
+        steps = self.steps(self._epochs(goal), goal, "gradient-free")
         best.add(
             "gradient-free", evolve(objective, goal.budget, at_random(changes, promising), steps)
         )
         draw = _mixed(changes.anywhere(), promising)
         size = max(self.block_size, min(20 * goal.budget, 2 * goal.budget + 1_000_000))
+        size = math.ceil(size * changes.effort)
         if not objective.is_faithful(draw.sample(changes.num_nodes)):
             best.notes.append(_ROUGH_GRADIENT)
             size = changes.data.num_edges // 8  # few enough to leave the graph recognisable
@@ -122,6 +125,9 @@ class AdaptiveAttack(Attack):
             rank = steepest(objective, near)
             best.add("gradient", climb(objective, goal.budget, rank, self.tries))
 
+    def _epochs(self, goal: Goal) -> int:
+        return max(math.ceil(self.epochs * goal.changes.effort), min(self.epochs, 6))
+
     def _open(self, objective: Objective, descend: Callable[..., Harm]) -> Objective | None:
         """Descends from each of the threat's openings. Returns the objective that did best."""
         found = []
@@ -143,7 +149,7 @@ class AdaptiveAttack(Attack):
         length: int = 1,
     ) -> Harm:
         """A descent of ``length`` times the epochs. A longer one starts from a good attack."""
-        epochs = length * self.epochs if goal.target is None else max(self.epochs // 5, 1)
+        epochs = length * self._epochs(goal) if goal.target is None else max(self.epochs // 5, 1)
         begin = 0.25 if length > 1 else 0.0
         descent = AnnealedDescent(objective, draw, size, epochs * 19 // 20, epochs, relative, begin)
         return best.add(name, descent.run(goal.budget, self.steps(epochs, goal, name), start))

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ..._files import fingerprint
 from ...threats import IDLE, Draw, EdgeChanges
 from ._objective import Objective
 
@@ -68,8 +69,12 @@ class Descent:
         if not len(block.ids):  # nothing is allowed
             return block.ids
 
-        def merit(ids: Tensor) -> Any:
-            return self.merit(objective.logits(ids))
+        merits: dict[str, Any] = {}
+
+        def merit(ids: Tensor) -> Any:  # late steps and draws often round to the same changes
+            if (key := fingerprint(ids.sort().values)) not in merits:
+                merits[key] = self.merit(objective.logits(ids))
+            return merits[key]
 
         for epoch in steps:
             # An idle change weighs exactly 0, so that it is no edge to a step such as GDC.

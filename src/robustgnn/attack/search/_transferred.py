@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -48,6 +49,9 @@ class TransferredPRBCD(Attack):
                 model = new_surrogate("gcn", data, self.seed)
                 fit(model, data, task=plain.task, seed=self.seed, progress=self.progress)
                 prbcd = PRBCD(seed=self.seed, progress=self.progress, mask=self.mask)
+                share = plain.changes.effort**2
+                size, epochs = (math.ceil(n * share) for n in (prbcd.block_size, prbcd.epochs))
+                prbcd = replace(prbcd, block_size=size, epochs=epochs)
                 return prbcd.prepare(replace(plain, model=model))
 
         def find(goal: Goal) -> Found:

@@ -9,6 +9,7 @@ from torch_geometric import nn as pyg
 from robustgnn import attack, audit, fit, models
 from robustgnn.certify import randomized_smoothing
 from robustgnn.evaluation import score
+from robustgnn.threats import Edges, Features, Injection
 from tests import hetero
 from tests.victims import attributed, small
 
@@ -26,6 +27,10 @@ ATTACKS = {
     "prbcd": (attack.PRBCD(epochs=3, metric="roc_auc"), "attributed"),
     "adaptive": (attack.AdaptiveAttack(epochs=2), "robust"),
     "metapath-fgsm": (attack.MetapathFGSM(tries=2), "han-robust"),
+}
+THREATS = {
+    "limits-and-features": Edges(6, per_node=1) + Features(1),
+    "injection": Injection(3, 5),
 }
 
 
@@ -53,6 +58,12 @@ def attacking(name, device):
         assert abs(score(model, data, p) - score(*here, p)) < 0.03
 
 
+def attacking_under(threat, device):
+    (model, data), here = trained("gcn", device)
+    p = attack.AdaptiveAttack(epochs=2)(data, threat, model=model)
+    assert score(*here, p) < score(*here) and abs(score(model, data, p) - score(*here, p)) < 0.03
+
+
 def certifying(name, device):
     there, here = (randomized_smoothing(*pair, 0.01, samples=5) for pair in trained(name, device))
     assert (there.votes - here.votes).abs().sum() <= 2
@@ -69,6 +80,7 @@ def auditing(device):
 JOBS = {
     **{f"fit-{name}": partial(training, name) for name in MODELS},
     **{f"attack-{name}": partial(attacking, name) for name in ATTACKS},
+    **{f"threat-{name}": partial(attacking_under, threat) for name, threat in THREATS.items()},
     **{f"certify-{name}": partial(certifying, name) for name in MODELS},
     "audit": auditing,
 }

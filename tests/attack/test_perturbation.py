@@ -19,6 +19,19 @@ def test_a_file_of_version_1_opens_whole():
     assert (p.attack, p.target, p.winner, p.scores, p.notes) == ("A", 0, "w", {"w": 0.5}, ["n"])
 
 
+@pytest.mark.parametrize("version", [3, 4])
+def test_files_with_attributes_features_and_fake_nodes_open_whole(version):
+    p = Perturbation.load(Path(__file__).parents[1] / "stored" / f"perturbation-{version}.npz")
+    attacked = p.apply(Data(torch.eye(4), edges("0-1, 1-2"), edge_attr=torch.ones(4, 1)))
+    x, wanted = torch.eye(4), {(0, 3): 7, (1, 2): 1}
+    if version == 4:
+        x, wanted = torch.cat([x, x[:1]]), wanted | {(2, 4): 7}
+        x[1, 3] = 1
+    pairs = map(tuple, attacked.edge_index.sort(0).values.t().tolist())
+    assert dict(zip(pairs, attacked.edge_attr.flatten().tolist(), strict=True)) == wanted
+    assert torch.equal(attacked.x, x)
+
+
 def test_round_trip_under_any_name(tmp_path):
     p = DICE()(small(), 6, targets=[2])[2]
     p.save(tmp_path / "flips")

@@ -11,8 +11,8 @@ from robustgnn import fit
 from robustgnn.attack import PRBCD, AdaptiveAttack, RandomFlips
 from robustgnn.certify import randomized_smoothing
 from robustgnn.evaluation import score
-from robustgnn.tasks import NodeClassification, Task
-from robustgnn.threats import Edges
+from robustgnn.tasks import NodeClassification, Task, frozen
+from robustgnn.threats import Edges, Features, Injection, shuffled
 from tests.victims import Plain, Weighted, attributed, small
 
 
@@ -29,6 +29,10 @@ THREATS = {
     "attributed": (Edges(6), attributed, lambda: pyg.GAT(10, 8, 2, 3, edge_dim=3)),
     "typed": (Edges(6), attributed, lambda: pyg.RGCNConv(10, 3, 2)),
     "one type": (Edges(6, new_edge={"edge_type": 1}), attributed, lambda: pyg.RGCNConv(10, 3, 2)),
+    "limited": (Edges(6, per_node=2, mode="add", attackers=range(30)), small, Plain),
+    "features": (Features(2), small, Plain),
+    "combined": (Edges(6) + Features(2), attributed, lambda: pyg.GAT(10, 8, 2, 3, edge_dim=3)),
+    "injection": (Injection(2, 3), small, Plain),
 }
 
 
@@ -37,13 +41,13 @@ class TestThreat:
     def test_whole_amounts_give_the_logits_of_the_changed_data(self, name):
         threat, data, make = THREATS[name]
         changes, model = threat.on(data()), make()
-        ids = changes.examples()
-        made = torch.rand(len(ids)) < 0.5
+        ids = shuffled(torch.cat([changes.anywhere().sample(64) for _ in range(2)]).unique())
+        made = torch.isin(ids, changes.within(ids, len(ids) // 2))
         with changes.frozen(model) as held:
             wanted = changes.logits(held, ids[made])
             assert_close(changes.soft_logits(held, ids, made.float()), wanted, atol=1e-4, rtol=1e-4)
-        with threat.on(changes.applied(ids[made])).frozen(model) as held:
-            assert_close(held.clean, wanted)
+        with frozen(model, changes.applied(ids[made])) as held:
+            assert_close(held.clean[: len(wanted)], wanted)
 
     @given(st.integers(1, 20), st.floats(0.1, 100))
     def test_every_rounding_of_a_projection_is_allowed(self, name, budget, spread):

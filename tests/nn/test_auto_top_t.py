@@ -83,7 +83,7 @@ def test_the_choice_is_stored_with_the_weights():
     run(layer, regular(60, 9))
     again.load_state_dict(layer.state_dict())
     assert torch.equal(run(again, other), run(layer, other)) and again.top_t == [3]
-    with pytest.raises(RuntimeError, match="purifiers.0.rule"):
+    with pytest.raises(RuntimeError, match=r"purifiers\.0\.rule"):
         make(3).load_state_dict(layer.state_dict())
 
 

@@ -16,8 +16,9 @@ def attention_op() -> Callable[..., tuple[Tensor, Tensor, Tensor]]:
 
 
 class Purifier(torch.nn.Module):
-    r"""RoHe's mask for any attention layer, from `"Robust Heterogeneous Graph Neural Networks against
-    Adversarial Attacks" <https://doi.org/10.1609/aaai.v36i4.20357>`_ (Zhang et al., AAAI 2022).
+    r"""RoHe's mask for any attention layer, from `"Robust Heterogeneous Graph Neural Networks
+    against Adversarial Attacks" <https://doi.org/10.1609/aaai.v36i4.20357>`_
+    (Zhang et al., AAAI 2022).
 
     Each target :math:`v` keeps the ``top_t`` neighbours :math:`u` of largest confidence:
 

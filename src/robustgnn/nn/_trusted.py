@@ -23,8 +23,9 @@ class Evidence(NamedTuple):
 class PurifiedEvidence(torch.nn.Module):
     r"""A robust aggregation of beliefs, whose result is added to a node's own logits.
 
-    It is this library's own, around the mask of `"Robust Heterogeneous Graph Neural Networks against
-    Adversarial Attacks" <https://doi.org/10.1609/aaai.v36i4.20357>`_ (Zhang et al., AAAI 2022).
+    It is this library's own, around the mask of `"Robust Heterogeneous Graph Neural Networks
+    against Adversarial Attacks" <https://doi.org/10.1609/aaai.v36i4.20357>`_
+    (Zhang et al., AAAI 2022).
 
     A small network gives each edge a trust :math:`t_e \in (0, 1)`. With that as its prior, a
     :class:`Purifier` keeps the edges whose belief :math:`b_e` agrees most with the node's own. Then

@@ -15,6 +15,7 @@ from . import (
     transforms,
 )
 from .evaluation import audit
+from .models import harden, load_hardened
 from .training import fit
 
 __version__ = "0.1.0"
@@ -26,6 +27,8 @@ __all__ = [
     "evaluation",
     "fit",
     "graph",
+    "harden",
+    "load_hardened",
     "models",
     "nn",
     "ops",

@@ -130,6 +130,20 @@ def check_zip(archive: zipfile.ZipFile, limit: int) -> None:
     check_size(sum(member.file_size for member in archive.infolist()), limit, "unpacking it")
 
 
+def check_torch_file(archive: zipfile.ZipFile, limit: int) -> None:
+    check_zip(archive, limit)
+    if damaged := archive.testzip():  # torch.load checks no checksum
+        raise ValueError(f"it is damaged: {damaged!r} has the wrong checksum")
+
+
+def load_weights(file: BinaryIO, limit: int) -> Any:
+    """What ``torch.save`` wrote, if that is only tensors and plain values."""
+    with zipfile.ZipFile(file) as archive:
+        check_torch_file(archive, limit)
+    file.seek(0)
+    return torch.load(file, map_location="cpu", weights_only=True)
+
+
 def _check_shape(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> None:
     """Checks that an array is as long as its header says, since NumPy allocates by the header."""
     npy = np.lib.format

@@ -13,8 +13,7 @@ from torch_geometric.data import Data
 from robustgnn import datasets, fit, models
 from robustgnn.evaluation import accuracy
 from robustgnn.graph import node_store
-from robustgnn.models._ridge import Ridge
-from robustgnn.nn import Settled
+from robustgnn.nn import Ridge, Settled
 from robustgnn.tasks import METRICS, NodeClassification, Predictor
 from robustgnn.training import with_held_out
 from tests import hetero

@@ -10,8 +10,7 @@ from torch.testing import assert_close
 from robustgnn import datasets, fit, models
 from robustgnn.attack import AdaptiveAttack, select_targets
 from robustgnn.evaluation import accuracy, build_model
-from robustgnn.models._ridge import Ridge
-from robustgnn.nn import BeliefPropagation, FeatureBasis
+from robustgnn.nn import BeliefPropagation, FeatureBasis, Ridge
 from tests import dense
 from tests.helpers import assert_same_gradients, graphs, random_graph
 

@@ -6,7 +6,7 @@ from ._random import DICE, RandomFlips
 from ._stand_ins import provide_surrogates as provide_surrogates
 from ._targets import select_targets
 from .metapath import MetapathFGSM
-from .search import PRBCD, AdaptiveAttack, Objective, TransferredPRBCD
+from .search import PRBCD, AdaptiveAttack, Objective, QuickAttack, TransferredPRBCD
 from .surrogate import Metattack, Nettack
 
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "Nettack",
     "Objective",
     "Perturbation",
+    "QuickAttack",
     "RandomFlips",
     "Setting",
     "TransferredPRBCD",

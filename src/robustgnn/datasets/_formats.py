@@ -12,7 +12,7 @@ import torch
 from torch_geometric.data import Data, HeteroData, storage
 from torch_geometric.data.data import DataEdgeAttr, DataTensorAttr
 
-from .._files import FilePath, check_size, check_zip, opened_npz, reading, size_limit
+from .._files import FilePath, check_size, check_torch_file, opened_npz, reading, size_limit
 from ._matlab import read_matlab
 
 _PYG_CLASSES = (
@@ -38,9 +38,7 @@ def opened(path: FilePath) -> Iterator[Any]:
             )
         with zipfile.ZipFile(file) as archive:
             if any(name.endswith("/data.pkl") for name in archive.namelist()):
-                check_zip(archive, size_limit(path))
-                if damaged := archive.testzip():  # torch.load checks no checksum
-                    raise ValueError(f"it is damaged: {damaged!r} has the wrong checksum")
+                check_torch_file(archive, size_limit(path))
                 yield _read_torch(file, size_limit(path))
                 return
     with opened_npz(path, str(path)) as arrays:

@@ -6,5 +6,16 @@ from ._registry import create, names
 from ._registry import create_for as create_for
 from ._registry import widths_of as widths_of
 from ._robust import PARTS
+from .hardening import Hardened, HardeningReport, harden, load_hardened
 
-__all__ = ["PARTS", "MetapathClassifier", "NodeClassifier", "create", "names"]
+__all__ = [
+    "PARTS",
+    "Hardened",
+    "HardeningReport",
+    "MetapathClassifier",
+    "NodeClassifier",
+    "create",
+    "harden",
+    "load_hardened",
+    "names",
+]

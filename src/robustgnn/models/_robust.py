@@ -12,14 +12,13 @@ from torch_geometric.data import Data
 
 from .. import ops
 from ..graph import Adjacency, CSRGraph, GraphLike, check_option, prepare, sparsified, stored_edges
-from ..nn import BeliefPropagation, FeatureBasis, Settled
+from ..nn import BeliefPropagation, FeatureBasis, Ridge, Settled, to_unit_size
 from ..tasks import NodeClassification, Predictor, Stage, Task
 from ..training import fit, with_held_out
 from ._base import Decoder, NodeClassifier
 from ._calibration import refuse_backward, settling_metric
 from ._identity import TrainingNodes
 from ._networks import MLP
-from ._ridge import Ridge, to_unit_size
 
 PARTS = ("self-training", "mlp", "labels", "two-hop", "settling")
 _FEW = 128  # of the components, for what learns from the training labels alone

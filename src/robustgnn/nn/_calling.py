@@ -19,9 +19,15 @@ def unwrapped(model: Module) -> Module:
     return model if inner is None else unwrapped(inner)
 
 
+def callee(model: Module) -> Module:
+    """The module whose arguments ``model`` takes: itself, or the one that it names ``called_as``."""
+    model = unwrapped(model)
+    return callee(model.called_as) if hasattr(type(model), "called_as") else model  # type: ignore[arg-type]
+
+
 def signature(model: Module) -> inspect.Signature:
     """That of ``model.forward``."""
-    model = unwrapped(model)
+    model = callee(model)
     if not isinstance(model, ScriptModule):
         return inspect.signature(model.forward)
     kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
@@ -35,7 +41,7 @@ def signature(model: Module) -> inspect.Signature:
 
 def accepts(model: Module, name: str) -> bool:
     """Whether ``model.forward`` has a parameter of this name, and uses it."""
-    model = unwrapped(model)
+    model = callee(model)
     if isinstance(model, BasicGNN) and type(model).forward is BasicGNN.forward:
         # PyG's GCN, GraphSAGE, GAT and the like share one signature, and ignore parts of it.
         if name == "edge_weight":

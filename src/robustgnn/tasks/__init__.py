@@ -15,6 +15,7 @@ from ._nodes import labelled as labelled
 from ._nodes import node_list as node_list
 from ._nodes import task_for as task_for
 from ._outputs import Predictor as Predictor
+from ._outputs import as_logits as as_logits
 from ._shortcuts import EncodesOnce, RowStage, Stage
 from ._shortcuts import agree as agree
 from ._shortcuts import is_unaltered as is_unaltered

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import Module, ModuleDict, ModuleList
 from torch_geometric.data import Data, HeteroData
 
-from ..nn import accepts, signature, takes_data
+from ..nn import accepts, callee, signature, takes_data
 
 Inputs = Mapping[str, Any]
 """Attributes of the data by name. For ``HeteroData``, each is a dict by node or edge type."""
@@ -110,7 +110,7 @@ class ModelCall:
                 if unknown and not {*others} & {*keys.values()}:
                     keys[p.name] = role
             if any(p.kind == p.VAR_KEYWORD for p in listed):  # it may pass them on to a part
-                parts = _parts(self.model)
+                parts = _parts(callee(self.model))
                 keys |= {
                     key: key
                     for key in (*_PER_EDGE, "pos", "n_id")

@@ -64,10 +64,7 @@ class Predictor:
         out = self._rows(output, changed)
         if self.output is None:
             self.output = self._kind(out.detach())
-        if self.output == "logits":
-            return _two_or_more(out)
-        out = torch.cat([1 - out, out], 1) if out.size(1) == 1 else out
-        return out.clamp(min=torch.finfo(out.dtype).tiny).log()
+        return as_logits(out, self.output)
 
     def _rows(self, output: Any, changed: Inputs | None = None) -> Tensor:
         out = self.task.read(output, self.call.data)
@@ -114,6 +111,15 @@ class Predictor:
             squashed = _SQUASHES[last.name](logits)
             ends_so = any(torch.allclose(form, squashed, 0.01, 1e-3) for form in (out, out.exp()))
         return _two_or_more(logits) if ends_so else None
+
+
+def as_logits(out: Tensor, kind: str) -> Tensor:
+    """From ``[examples, columns]`` of ``"logits"`` or ``"probabilities"``, where one column stands
+    for two classes."""
+    if kind == "logits":
+        return _two_or_more(out)
+    out = torch.cat([1 - out, out], 1) if out.size(1) == 1 else out
+    return out.clamp(min=torch.finfo(out.dtype).tiny).log()
 
 
 def _within_unit(out: Tensor) -> bool:

@@ -15,9 +15,9 @@ from torch_geometric.nn import Linear as StockLinear
 
 from .. import ops
 from ..graph import EdgeType
-from ..nn import Linear
+from ..nn import BoundedLinear, Linear
 
-_LINEARS = torch.nn.Linear, StockLinear, Linear
+_LINEARS = torch.nn.Linear, StockLinear, Linear, BoundedLinear
 
 
 class Stage(ABC):

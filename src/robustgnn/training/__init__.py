@@ -5,6 +5,7 @@ from ._held_out import with_held_out as with_held_out
 from ._held_out import with_validation as with_validation
 from ._hooks import AfterLastEpoch, BeforeFirstEpoch, PreparesFeatures, TakesOwnSteps
 from ._node_task import NodeTask
+from ._self_training import pseudo_labels, with_labels
 
 __all__ = [
     "AfterLastEpoch",
@@ -14,4 +15,6 @@ __all__ = [
     "PreparesFeatures",
     "TakesOwnSteps",
     "fit",
+    "pseudo_labels",
+    "with_labels",
 ]

@@ -3,6 +3,7 @@
 from ._adaptive import AdaptiveAttack
 from ._objective import Objective
 from ._prbcd import PRBCD
+from ._quick import QuickAttack
 from ._transferred import TransferredPRBCD
 
-__all__ = ["PRBCD", "AdaptiveAttack", "Objective", "TransferredPRBCD"]
+__all__ = ["PRBCD", "AdaptiveAttack", "Objective", "QuickAttack", "TransferredPRBCD"]

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
 
-import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
@@ -16,7 +15,7 @@ from ...threats import Draw, EdgeChanges
 from .._base import Attack, Finder, Found, Goal, Setting
 from .._best_of import NO_GRADIENT, BestOf, Harm, NoGradient
 from ..surrogate import Nettack
-from ._descent import AnnealedDescent
+from ._descent import AnnealedDescent, mixed
 from ._objective import Objective
 from ._steps import at_random, climb, evolve, steepest
 from ._thorough import thorough
@@ -100,7 +99,7 @@ class AdaptiveAttack(Attack):
         best.add(
             "gradient-free", evolve(objective, goal.budget, at_random(changes, promising), steps)
         )
-        draw = _mixed(changes.anywhere(), promising)
+        draw = mixed(changes.anywhere(), promising)
         size = max(self.block_size, min(20 * goal.budget, 2 * goal.budget + 1_000_000))
         size = math.ceil(size * changes.effort)
         if not objective.is_faithful(draw.sample(changes.num_nodes)):
@@ -153,12 +152,3 @@ class AdaptiveAttack(Attack):
         begin = 0.25 if length > 1 else 0.0
         descent = AnnealedDescent(objective, draw, size, epochs * 19 // 20, epochs, relative, begin)
         return best.add(name, descent.run(goal.budget, self.steps(epochs, goal, name), start))
-
-
-def _mixed(most: Draw, rest: Draw) -> Draw:
-    """Draws three quarters from the first."""
-
-    def sample(count: int) -> Tensor:
-        return torch.cat([most.sample(count - count // 4), rest.sample(count // 4 + 1)])
-
-    return Draw(sample, most.size)

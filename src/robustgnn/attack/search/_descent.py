@@ -14,8 +14,6 @@ from ..._files import fingerprint
 from ...threats import IDLE, Draw, EdgeChanges
 from ._objective import Objective
 
-_FINAL_DRAWS = 19
-
 
 class _Block(NamedTuple):
     """Ascending ids of changes, and the amount in [0, 1] by which each is made."""
@@ -59,8 +57,11 @@ class Descent:
         """By which rounded sets of changes are compared."""
         return self.objective.harm(logits)
 
-    def run(self, budget: int, steps: Iterable[int], start: Tensor | None = None) -> Tensor:
-        """The ids of the changes, starting from none or from ``start``."""
+    def run(
+        self, budget: int, steps: Iterable[int], start: Tensor | None = None, draws: int = 19
+    ) -> Tensor:
+        """The ids of the changes, starting from none or from ``start``. The best step is rounded
+        at random ``draws`` times."""
         objective, changes = self.objective, self.objective.changes
         size = max(self.block_size, 2 * budget)
         start = changes.none() if start is None else start
@@ -89,7 +90,7 @@ class Descent:
                 block = self._renewed(block, size)
             elif epoch == self.renewals - 1:
                 block = best
-        return max(changes.roundings(*best, budget, _FINAL_DRAWS), key=merit)
+        return max(changes.roundings(*best, budget, draws), key=merit)
 
     def _filled(self, ids: Tensor, amounts: Tensor, size: int) -> _Block:
         """A block of these changes, and new idle ones."""
@@ -162,3 +163,12 @@ class AnnealedDescent(Descent):
         return block.amounts + 0.6 * 0.1**done * (
             self.in_steps(block, slope, budget) + done * block.amounts
         )
+
+
+def mixed(most: Draw, rest: Draw) -> Draw:
+    """Draws three quarters from the first."""
+
+    def sample(count: int) -> Tensor:
+        return torch.cat([most.sample(count - count // 4), rest.sample(count // 4 + 1)])
+
+    return Draw(sample, most.size)

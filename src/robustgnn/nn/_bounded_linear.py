@@ -6,7 +6,7 @@ from torch import Tensor
 from .. import ops
 from ..graph import CSRGraph, compute_dtype, sparse_rows, sparsified, totals
 
-_STEPS = 80
+_STEPS = 50
 _POWER_STEPS = 8
 
 
@@ -75,7 +75,8 @@ class BoundedLinear(torch.nn.Module):
     @torch.no_grad()
     def adapt(self, x: Tensor) -> None:
         """Sets each column's range. A column that is mostly 0, such as a word, reaches from 0 to
-        its mean entry of either sign; another, two standard deviations from its mean."""
+        its mean entry of either sign; another, as far as observed, two standard deviations from
+        its mean."""
         ops.check_features(x)
         x = sparsified(x).to(compute_dtype(x.dtype))
         rows = None if x.layout == torch.strided else sparse_rows(x)
@@ -94,7 +95,13 @@ class BoundedLinear(torch.nn.Module):
         for end, sign in ((self.low, -1), (self.high, 1)):
             part = (sign * values).relu()
             usual = sign * sums(part) / sums(part > 0).clamp(min=1)
-            end.copy_(usual.where(2 * used < len(x), mean + 2 * sign * spread))
+            if rows is None:
+                furthest = (sign * values).amax(0)
+            else:
+                furthest = mean.mul(sign).scatter_reduce(0, rows.col, sign * values, "amax")
+                furthest = furthest.where(used == len(x), furthest.relu())
+            far = sign * torch.minimum(sign * mean + 2 * spread, furthest)
+            end.copy_(usual.where(2 * used < len(x), far))
 
     def solve(
         self,
@@ -113,7 +120,7 @@ class BoundedLinear(torch.nn.Module):
             rows: The nodes to learn from.
             wanted: ``[rows, classes]``, their class probabilities.
             penalty: On the squared weights, against the summed cross-entropy.
-            spread: The bound, as a multiple of the weights' root mean square.
+            spread: The bound, as a multiple of the root mean square of the weights without one.
             weights: How much each row counts.
         """
         inputs = self._clipped(x.detach())
@@ -136,15 +143,16 @@ class BoundedLinear(torch.nn.Module):
         for _ in range(_POWER_STEPS):
             probe = backward(forward(probe / probe.norm().clamp(min=1e-30)))
         rate = 1 / (0.6 * probe.norm() + penalty)  # a softmax's curvature is at most 1/2
-        weight = ahead = torch.zeros_like(self.weight)
-        bias = (wanted * share).mean(0).clamp(min=1e-6).log()
-        for step in range(_STEPS):
-            error = (forward(ahead) + bias).softmax(1) - wanted
-            moved = ahead - rate * (backward(error) + penalty * ahead)
-            bound = spread * (moved.square().sum() / (len(moved) * unit.count_nonzero())).sqrt()
-            moved = moved.clamp(-bound, bound).nan_to_num()
-            weight, ahead = moved, moved + (moved - weight) * (step / (step + 3))
-            bias = bias - 2 * (error * share).mean(0)
+        weight, bias = torch.zeros_like(self.weight), (wanted * share).mean(0).clamp(min=1e-6).log()
+        bound = torch.inf
+        for _ in range(2):  # the first run, without a bound, tells how large weights tend to be
+            ahead = weight = weight.clamp(-bound, bound)
+            for step in range(_STEPS):
+                error = (forward(ahead) + bias).softmax(1) - wanted
+                moved = (ahead - rate * (backward(error) + penalty * ahead)).clamp(-bound, bound)
+                weight, ahead = moved, moved + (moved - weight) * (step / (step + 3))
+                bias = bias - 2 * (error * share).mean(0)
+            bound = spread * float(weight[:, unit > 0].square().mean().sqrt().nan_to_num())
         self.weight.copy_(weight * unit)
         self.bias.copy_(bias - self.weight @ (mean + self._at_zero))
 

@@ -147,7 +147,7 @@ def test_it_exports_and_compiles():
 
 
 def test_a_sampled_batch_scores_its_seed_as_the_whole_graph_does():
-    data, found = small(), hardened("attributed")
+    data, found = attributed(), hardened("attributed")
     nodes, edges, seed, kept = k_hop_subgraph(70, 2, data.edge_index, relabel_nodes=True)
     part = found(data.x[nodes], edges, edge_attr=data.edge_attr[kept])
     assert_close(part[seed[0]], found(data.x, data.edge_index, edge_attr=data.edge_attr)[70])

@@ -19,6 +19,9 @@ from torch_geometric.contrib.nn import PRBCDAttack
 from torch_geometric.data import Data
 from torch_geometric.utils import from_scipy_sparse_matrix
 
+from robustgnn import datasets
+from robustgnn.tasks import margins
+from robustgnn.threats import Edges, Features
 from robustgnn.attack import PRBCD, AdaptiveAttack, Metattack, Nettack, select_targets
 from robustgnn.training import NodeTask
 
@@ -64,6 +67,54 @@ def nettack_rows(graphs: Graphs) -> Rows:
             f"{ms(peer / flips)} ({peer / ours:.0f}x)",
             f"{right({v: p.apply(data).edge_index for v, p in found.items()})} / {right(edges)}",
         ]
+
+
+def their_feature_flips(arrays: Any, surrogate: Any, target: int, edges: int, words: int) -> Any:
+    """DeepRobust has one budget for both kinds, so it is run once for each, the edges first."""
+    x, adj, y = arrays[:3]
+    for budget, on_edges in ((edges, True), (words, False)):
+        if budget:
+            kinds = {"attack_structure": on_edges, "attack_features": not on_edges}
+            attack = deeprobust("targeted_attack").Nettack(surrogate, len(y), **kinds)
+            attack.attack(x, adj, y, target, budget, verbose=False)
+            x, adj = attack.modified_features, attack.modified_adj.tocsr()
+            adj.eliminate_zeros()
+    return x, adj
+
+
+def nettack_feature_rows(graphs: Graphs, count: int = 40) -> Rows:
+    yield ["Graph", "Threat", "Ours, a target", "DeepRobust", "Accuracy, %", "Mean margin"]
+    for name, data in (("Cora", graphs["Cora"]), ("Citeseer", datasets.load("citeseer"))):
+        model, surrogate = trained("gcn", data), their_surrogate(data)
+        targets, arrays = select_targets(data, count), as_arrays(data)
+
+        def margin(attacked: Data, v: int, model: Any = model, y: Any = data.y) -> float:
+            with torch.no_grad():
+                return float(margins(model(attacked.x, attacked.edge_index)[v, None], y[v, None]))
+
+        clocked(their_feature_flips, arrays, surrogate, 0, 1, 0)
+        Nettack()(data, Features(1), targets=[0])
+        for edges, words in ((0, 3), (3, 2)):
+            threat = Edges(edges) + Features(words) if edges else Features(words)
+            start = time.process_time()
+            found = Nettack()(data, threat, targets=targets)
+            ours, peer, theirs = time.process_time() - start, 0.0, []
+            for v in targets:
+                start = time.process_time()
+                x, adj = their_feature_flips(arrays, surrogate, v, edges, words)
+                peer += time.process_time() - start
+                attacked = Data(torch.from_numpy(x.toarray()), from_scipy_sparse_matrix(adj)[0])
+                theirs.append(margin(attacked, v))
+            each = [[margin(data, v) for v in targets]]
+            each += [[margin(found[v].apply(data), v) for v in targets], theirs]
+            yield [
+                name,
+                f"`{threat}`",
+                ms(ours / count),
+                f"{ms(peer / count)} ({peer / ours:.0f}x)",
+                " / ".join(f"{100 * np.mean(np.array(m) > 0):.1f}" for m in each),
+                " / ".join(f"{np.mean(m):.2f}" for m in each),
+            ]
 
 
 def metattack_on_pubmed(path: str) -> None:
@@ -120,6 +171,10 @@ def adaptive_rows(graphs: Graphs) -> Rows:
 
 SECTIONS = {
     "nettack": ("`Nettack` on 200 random test nodes of Cora", nettack_rows),
+    "nettack-features": (
+        "`Nettack` with features, against `gcn`: clean / ours / DeepRobust's",
+        nettack_feature_rows,
+    ),
     "metattack": ("`Metattack`, Meta-Self", metattack_rows),
     "prbcd": ("`PRBCD` on Cora, 5% of the edges", prbcd_rows),
     "adaptive": ("`AdaptiveAttack` on Cora, 5% of the edges, accuracy in %", adaptive_rows),

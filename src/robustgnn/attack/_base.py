@@ -17,7 +17,7 @@ from torch_geometric.data import Data, HeteroData
 
 from .._progress import bar
 from .._random import derived_seed, seeded
-from ..graph import SimpleGraph, check_count
+from ..graph import check_count
 from ..tasks import (
     FrozenModel,
     MetricLike,
@@ -28,6 +28,7 @@ from ..tasks import (
     task_for,
 )
 from ..threats import Budget, Changes, EdgeChanges, Edges, EditingThreat, Threat, as_threat
+from ._pairs import Pairs
 
 
 class Goal(NamedTuple):
@@ -218,41 +219,29 @@ class PairAttack(Attack):
     """An attack that knows a graph only as node pairs: no weights, attributes or edge types."""
 
     takes_directed: ClassVar[bool] = True
-    takes_limits: ClassVar[bool] = False
-    needs_classes: ClassVar[bool] = True
-    """Whether it is defined for classifying nodes only."""
 
-    def changes(self, data: Any, threat: Threat | Budget) -> EdgeChanges:
-        changes, name = super().changes(data, threat), type(self).__name__
+    def edge_changes(self, changes: Changes) -> EdgeChanges:
+        """The flips among these changes. It raises if this attack cannot take the rest."""
         if not isinstance(changes, EdgeChanges):
-            raise TypeError(f"{name} flips edges, and got {threat}. Use AdaptiveAttack")
-        if changes.is_limited and not self.takes_limits:
             raise TypeError(
-                f"{name} takes no 'per_node', 'mode' or 'attackers'. Use AdaptiveAttack"
-            )
-        if changes.graph.directed and not self.takes_directed:
-            raise ValueError(
-                f"{name} is defined for undirected graphs, and this one is directed. Use PRBCD or "
-                "AdaptiveAttack, or add the reverse edges with to_undirected"
+                f"{type(self).__name__} flips edges, and got {changes.threat}. Use AdaptiveAttack"
             )
         return changes
 
-    @abstractmethod
-    def prepare_pairs(self, setting: Setting, graph: SimpleGraph) -> Finder:
-        """As :meth:`prepare`, with the ids of ``graph``."""
+    def changes(self, data: Any, threat: Threat | Budget) -> Changes:
+        changes = super().changes(data, threat)
+        if self.edge_changes(changes).graph.directed and not self.takes_directed:
+            raise ValueError(
+                f"{type(self).__name__} is defined for undirected graphs, and this one is directed. "
+                "Use PRBCD or AdaptiveAttack, or add the reverse edges with to_undirected"
+            )
+        return changes
 
-    def prepare(self, setting: Setting) -> Finder:
-        changes = setting.changes
-        assert isinstance(changes, EdgeChanges)
-        if self.needs_classes and not isinstance(setting.task, NodeClassification):
+    def pairs(self, setting: Setting) -> Pairs:
+        """The pairs that may be flipped. It raises unless the task is to classify nodes."""
+        if not isinstance(setting.task, NodeClassification):
             raise TypeError(
                 f"{type(self).__name__} is defined for classifying nodes, not for "
                 f"{type(setting.task).__name__}. Use AdaptiveAttack or PRBCD"
             )
-        find_pairs = self.prepare_pairs(setting, changes.untyped)
-
-        def find(goal: Goal) -> Found:
-            found = find_pairs(goal)
-            return replace(found, ids=changes.from_untyped(found.ids, goal.budget))
-
-        return find
+        return Pairs(self.edge_changes(setting.changes))

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from ..graph import SimpleGraph, check_option
-from ..threats import incoming, shuffled
-from ._base import Finder, Found, Goal, PairAttack, Setting
+from ..threats import EdgeChanges, incoming, shuffled
+from ._base import Attack, Finder, Found, Goal, PairAttack, Setting
+from ._pairs import Pairs
 
 _LISTED = 2**20  # up to this many pairs are listed and shuffled; more are drawn and rejected
 
@@ -24,20 +25,35 @@ def _own(setting: Setting, graph: SimpleGraph, goal: Goal) -> Tensor | None:
 
 
 def _drawn(
-    graph: SimpleGraph, goal: Goal, own: Tensor | None, allowed: Callable[[Tensor], Tensor]
+    pairs: Pairs, goal: Goal, own: Tensor | None, wanted: Callable[[Tensor], Tensor]
 ) -> Tensor:
-    """A budget's worth of the allowed pairs, or of a target's ``own``, in random order."""
-    device = graph.edges.device
+    """Enough of the wanted pairs for the budget, or those of a target's ``own``, in random order."""
+    graph = pairs.graph
     if own is not None:
         ids = own
     elif graph.num_pairs <= max(_LISTED, 4 * goal.budget):
-        ids = torch.arange(graph.num_pairs, device=device)
+        ids = torch.arange(graph.num_pairs, device=graph.edges.device)
     else:
         for count in (2 * goal.budget + 64, 16 * goal.budget + _LISTED):
-            ids = torch.randint(graph.num_pairs, (count,), device=device).unique()
-            if allowed(ids).sum() >= goal.budget:
+            ids = pairs.drawn(count)
+            ids = shuffled(ids[wanted(ids)]) if pairs.is_limited else ids
+            if len(pairs.within(ids[wanted(ids)], goal.budget)) == goal.budget:
                 break
-    return shuffled(ids[allowed(ids)])[: goal.budget]
+        if pairs.is_limited:  # in another order, fewer might fit
+            return ids
+    ids = shuffled(ids[wanted(ids)])
+    return ids if pairs.is_limited else ids[: goal.budget]
+
+
+def _any_changes(goal: Goal) -> Found:
+    """Random changes of any kind, as many as fit."""
+    changes, ids = goal.changes, goal.changes.none()
+    for count in (4 * goal.budget + 64, min(8 * changes.size, 16 * goal.budget + 4 * _LISTED)):
+        more = changes.addable(ids, changes.anywhere().sample(count).unique())
+        ids = changes.within(torch.cat([ids, shuffled(more)]), goal.budget)
+        if len(ids) == goal.budget:
+            break
+    return Found(ids)
 
 
 def _edges(graph: SimpleGraph, own: Tensor | None) -> Tensor:
@@ -47,8 +63,10 @@ def _edges(graph: SimpleGraph, own: Tensor | None) -> Tensor:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RandomFlips(PairAttack):
-    """Flips pairs chosen uniformly; for a target, among its own.
+class RandomFlips(Attack):
+    """Flips pairs chosen uniformly among those that the threat allows; for a target, among its own.
+
+    Under another threat, such as ``Features`` or ``Injection``, it makes random changes of that kind.
 
     Args:
         mode: ``"add"``, ``"remove"``, or ``"flip"``, which on a sparse graph nearly always adds.
@@ -56,20 +74,31 @@ class RandomFlips(PairAttack):
 
     mode: str = "flip"
 
-    needs_classes = False
-
     def __post_init__(self) -> None:
         super().__post_init__()
         check_option("mode", self.mode, ("flip", "add", "remove"))
 
-    def prepare_pairs(self, setting: Setting, graph: SimpleGraph) -> Finder:
+    def prepare(self, setting: Setting) -> Finder:
+        changes = setting.changes
+        if self.mode != "flip" and not (
+            isinstance(changes, EdgeChanges) and changes.mode in ("both", self.mode)
+        ):
+            raise ValueError(
+                f"RandomFlips(mode={self.mode!r}) does not go with {changes.threat}. Give 'mode' "
+                "to the threat alone"
+            )
+        if not isinstance(changes, EdgeChanges):
+            return _any_changes
+        pairs = Pairs(changes)
+        graph = pairs.graph
+
         def find(goal: Goal) -> Found:
             own = _own(setting, graph, goal)
             if self.mode == "remove":
-                return Found(_edges(graph, own)[: goal.budget])
-            return Found(
-                _drawn(graph, goal, own, lambda ids: ~graph.has(ids) | (self.mode == "flip"))
-            )
+                ids = _edges(graph, own)
+            else:
+                ids = _drawn(pairs, goal, own, lambda ids: ~graph.has(ids) | (self.mode == "flip"))
+            return Found(pairs.flips(ids, goal.budget))
 
         return find
 
@@ -82,7 +111,9 @@ class DICE(PairAttack):
     It reads the true label of every node that has one.
     """
 
-    def prepare_pairs(self, setting: Setting, graph: SimpleGraph) -> Finder:
+    def prepare(self, setting: Setting) -> Finder:
+        pairs = self.pairs(setting)
+        graph = pairs.graph
         y = setting.task.labels(setting.data)
 
         def joins(ids: Tensor, same: bool) -> Tensor:
@@ -91,10 +122,13 @@ class DICE(PairAttack):
 
         def find(goal: Goal) -> Found:
             own = _own(setting, graph, goal)
-            added = _drawn(graph, goal, own, lambda ids: ~graph.has(ids) & joins(ids, False))
+            added = _drawn(pairs, goal, own, lambda ids: ~graph.has(ids) & joins(ids, False))
             edges = _edges(graph, own)
+            edges = edges[joins(edges, True)]
             tossed = int((torch.rand(goal.budget) < 0.5).sum())
-            removed = edges[joins(edges, True)][: max(tossed, goal.budget - len(added))]
-            return Found(torch.cat([removed, added])[: goal.budget])
+            missing = goal.budget - len(pairs.within(added, goal.budget))
+            removed = pairs.within(edges, max(tossed, missing))
+            spare = edges[~torch.isin(edges, removed)]
+            return Found(pairs.flips(torch.cat([removed, added, spare]), goal.budget))
 
         return find

@@ -39,7 +39,8 @@ class MetapathFGSM(Attack):
 
     Each step ranks the pairs at the target, and at two of its neighbours, by the gradient through
     the product of the relations. The best are then tried, with the metapaths and priors rebuilt,
-    and the worst is kept. An edge flips together with its reverse.
+    and the worst is kept. An edge flips together with its reverse. Of the limits of ``Edges`` it
+    takes ``mode``; ``per_node`` and ``attackers`` are refused.
 
     Without ``model=`` it attacks a ``han`` that it trains, for transfer to other models. With one
     it is adaptive: it also searches on that model, stops once the target is clearly wrong, and
@@ -67,8 +68,6 @@ class MetapathFGSM(Attack):
             raise TypeError(f"MetapathFGSM takes a 'HeteroData' object, got {type(data).__name__}")
         if not isinstance(threat := as_threat(threat), Edges):
             raise TypeError(f"MetapathFGSM flips edges, and got {threat}. Use AdaptiveAttack")
-        if threat.mode != "both":
-            raise TypeError("MetapathFGSM takes no 'mode'")
         if self.relation and threat.relation and self.relation != threat.relation:
             raise ValueError(f"Got two relations, {self.relation!r} and {threat.relation!r}")
         return replace(threat, relation=threat.relation or self.relation).on(data)
@@ -88,7 +87,7 @@ class MetapathFGSM(Attack):
 
         def target(goal: Goal) -> Target:
             nodes, label = setting.examples(goal, "")
-            return Target(graph, metapaths, int(nodes), label)
+            return Target(graph, metapaths, int(nodes), label, goal.changes.allowed)
 
         transfer = cache(lambda: self._transfer(setting, graph, metapaths))
         if setting.model is None:
@@ -113,6 +112,8 @@ class MetapathFGSM(Attack):
 
         seen = fingerprint(store.x, store.y, store.get("train_mask"), store.get("val_mask"))
         seen = fingerprint(seen, *(relation.weight for relation in graph.relations.values()))
+        assert isinstance(setting.changes, EdgeChanges)
+        mode = setting.changes.mode
         key = graph.fingerprint, seen, tuple(metapaths), self.seed, self.tries, store.x.device
         model, steps = _surrogates.get(store.y, [], key, trained)
         stage = ModelCall(model.eval(), data)(None, model.encode_once)
@@ -127,7 +128,7 @@ class MetapathFGSM(Attack):
                 return grouped([*ranked, target.edges], ids, size, self.tries)
 
             def step(ids: Tensor, size: int) -> Trial | None:
-                if (key := (target.node, size, *ids.tolist())) not in steps:
+                if (key := (target.node, mode, size, *ids.tolist())) not in steps:
                     steps[key] = worst_group(target.judge(rows), propose)(ids, size)
                 return steps[key]
 

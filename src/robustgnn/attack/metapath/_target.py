@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import torch
@@ -19,10 +19,15 @@ _ANCHORS = 2
 
 
 class Target:
-    """A node to harm, and the pairs that may do it: its own, and those of a few neighbours."""
+    """A node to harm, and the pairs that may do it: its own, and those of a few neighbours.
 
-    def __init__(self, graph: Relation, metapaths: Paths, node: int, label: Tensor) -> None:
+    Args:
+        allowed: From ids of pairs, those that the threat allows.
+    """
+
+    def __init__(self, graph: Relation, metapaths: Paths, node: int, label: Tensor, allowed: Callable[[Tensor], Tensor]) -> None:
         self.graph, self.metapaths, self.node, self.label = graph, metapaths, node, label
+        self.allowed = allowed
 
     def blocks(self, ids: Tensor) -> list[Tensor]:
         """For the node, and for each anchor that it has after these flips, the ids of its pairs."""
@@ -36,7 +41,7 @@ class Target:
                 found.append(
                     (graph.key[2 * side] != graph.node_type, graph.ids(torch.stack(pairs)))
                 )
-        return [pairs for _, pairs in sorted(found, key=lambda block: block[0])]
+        return [self.allowed(pairs) for _, pairs in sorted(found, key=lambda block: block[0])]
 
     def _anchors(self, side: int, ids: Tensor) -> list[int]:
         """The nearest nodes of that end's type. Those with the fewest edges pass most on; the

@@ -73,6 +73,14 @@ class FlipScores:
             self._paths[[a, b]] += sign * self._share[[b, a]]
         self._total = np.einsum("ck,k->c", self._y[:, near], self._share[near])
 
+    def logits(self) -> Array:
+        """The target's logits after the flips so far."""
+        return self._total * self._scale[self.target]
+
+    def influence(self) -> Array:
+        """The target's row of ``Â²``: how much each node's features count in its logits."""
+        return self._paths * self._scale * self._scale[self.target]
+
     def margins(self, a: int) -> Array:
         """For every ``b`` but ``a`` and a target that is not ``a``, after a flip of ``(a, b)``."""
         h, y, share, paths, scale = self._h, self._y, self._share, self._paths, self._scale

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import combinations_with_replacement
 from typing import Any
 
@@ -97,10 +98,25 @@ def _row_products(sparse: Any, dense: Tensor) -> Tensor:
     return torch.from_numpy(np.bincount(entries.col, products, len(dense))).to(dense)
 
 
+def _strike(
+    tile: Tensor, corner: tuple[int, int], graph: SimpleGraph, fits: Callable[[Tensor], Tensor], row: Tensor, col: Tensor
+) -> float:
+    """Sets those of these entries that do not fit to −∞, and returns the largest of the rest."""
+    is_live = tile[row, col] > -torch.inf
+    row, col = row[is_live], col[is_live]
+    is_out = ~fits(graph.ids(torch.stack([corner[0] + row, corner[1] + col])))
+    tile[row[is_out], col[is_out]] = -torch.inf
+    return float(tile[row, col].max()) if len(row) else -torch.inf
+
+
 def best_flip(
-    gradient: MetaGradient, graph: SimpleGraph, test: DegreeTest, done: Tensor
+    gradient: MetaGradient, graph: SimpleGraph, test: DegreeTest, done: Tensor, fits: Callable[[Tensor], Tensor] | None = None,
 ) -> Tensor | None:
-    """The id of the allowed pair whose flip raises the loss most. No flip is undone."""
+    """The id of the allowed pair whose flip raises the loss most. No flip is undone.
+
+    Args:
+        fits: From ids of pairs, a mask of those that the threat allows; by default all.
+    """
     device, degree = graph.edges.device, graph.degree.numpy(force=True)
     totals, (levels, level) = test.totals(degree), np.unique(degree, return_inverse=True)
     table = np.where(test.allows(totals, levels[:, None], levels[None], 1), 0, -np.inf)
@@ -124,6 +140,12 @@ def best_flip(
         if top == first:
             tile[col, row] = removals
             tile.fill_diagonal_(-torch.inf)
+        if fits is not None:
+            # The edges and each row's best give a floor, so that few other pairs need be asked.
+            strike = partial(_strike, tile, (top, first), graph, fits)
+            rows = torch.arange(len(tile), device=device)
+            floor = max(best, strike(torch.cat([row, rows]), torch.cat([col, tile.argmax(1)])))
+            strike(*(tile >= floor).nonzero().t())
         value, at = tile.amax(1).max(0)
         if value > best:
             best, found = float(value), torch.stack([top + at, first + tile[at].argmax()])

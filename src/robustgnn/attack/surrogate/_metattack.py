@@ -1,14 +1,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch_geometric.data import Data
 
-from ...graph import SimpleGraph, check_option
+from ...graph import check_option
 from ...tasks import labelled
-from ...threats import Budget, EdgeChanges, Threat
+from ...threats import Budget, Changes, Threat
 from .._base import Finder, Found, Goal, PairAttack, Setting
 from ._degree_test import EXHAUSTED, DegreeTest, check_cutoff
 from ._linear_gcn import Surrogate
@@ -54,12 +55,14 @@ class Metattack(PairAttack):
                 "Use PRBCD"
             )
 
-    def changes(self, data: Any, threat: Threat | Budget) -> EdgeChanges:
+    def changes(self, data: Any, threat: Threat | Budget) -> Changes:
         if isinstance(data, Data):
             self.check_size(data)  # first, since reading a large graph takes seconds
         return super().changes(data, threat)
 
-    def prepare_pairs(self, setting: Setting, clean: SimpleGraph) -> Finder:
+    def prepare(self, setting: Setting) -> Finder:
+        pairs = self.pairs(setting)
+        clean = pairs.graph
         surrogate = Surrogate(setting.data, clean)
         nodes, labels = surrogate.train, surrogate.labels
         if self.variant == "self":
@@ -74,11 +77,12 @@ class Metattack(PairAttack):
             for _ in self.steps(goal.budget, goal):
                 graph = clean.flipped(done)
                 gradient = MetaGradient(surrogate, graph, nodes, labels, surrogate.initial())
-                best = best_flip(gradient, graph, test, done)
+                fits = partial(pairs.fits, done) if pairs.is_limited else None
+                best = best_flip(gradient, graph, test, done, fits)
                 del gradient  # before the next is made
                 if best is None:
-                    return Found(done, notes=[EXHAUSTED])
+                    return Found(pairs.flips(done, goal.budget), notes=[EXHAUSTED])
                 done = torch.cat([done, best])
-            return Found(done)
+            return Found(pairs.flips(done, goal.budget))
 
         return find

@@ -20,9 +20,9 @@ from torch_geometric.data import Data
 from torch_geometric.utils import from_scipy_sparse_matrix
 
 from robustgnn import datasets
+from robustgnn.attack import PRBCD, AdaptiveAttack, Metattack, Nettack, select_targets
 from robustgnn.tasks import margins
 from robustgnn.threats import Edges, Features
-from robustgnn.attack import PRBCD, AdaptiveAttack, Metattack, Nettack, select_targets
 from robustgnn.training import NodeTask
 
 
@@ -30,6 +30,12 @@ def clocked(job: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[Any, fl
     start = time.perf_counter()
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         return job(*args, **kwargs), time.perf_counter() - start
+
+
+def on_cpu(job: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[Any, float]:
+    """The job's result, and the CPU time that it took."""
+    start = time.process_time()
+    return job(*args, **kwargs), time.process_time() - start
 
 
 def their_surrogate(data: Data) -> Any:
@@ -82,11 +88,21 @@ def their_feature_flips(arrays: Any, surrogate: Any, target: int, edges: int, wo
     return x, adj
 
 
-def nettack_feature_rows(graphs: Graphs, count: int = 40) -> Rows:
-    yield ["Graph", "Threat", "Ours, a target", "DeepRobust", "Accuracy, %", "Mean margin"]
+def nettack_feature_rows(graphs: Graphs, count: int = 30) -> Rows:
+    """Ours is timed on 200 targets. DeepRobust runs on the first few, where both are scored."""
+    yield [
+        "Graph",
+        "Threat",
+        "Ours, alone",
+        "Ours, each of 200",
+        "DeepRobust",
+        "Accuracy, %",
+        "Mean margin",
+    ]
     for name, data in (("Cora", graphs["Cora"]), ("Citeseer", datasets.load("citeseer"))):
         model, surrogate = trained("gcn", data), their_surrogate(data)
-        targets, arrays = select_targets(data, count), as_arrays(data)
+        every, arrays = select_targets(data, 200), as_arrays(data)
+        targets = every[:count]
 
         def margin(attacked: Data, v: int, model: Any = model, y: Any = data.y) -> float:
             with torch.no_grad():
@@ -96,13 +112,12 @@ def nettack_feature_rows(graphs: Graphs, count: int = 40) -> Rows:
         Nettack()(data, Features(1), targets=[0])
         for edges, words in ((0, 3), (3, 2)):
             threat = Edges(edges) + Features(words) if edges else Features(words)
-            start = time.process_time()
-            found = Nettack()(data, threat, targets=targets)
-            ours, peer, theirs = time.process_time() - start, 0.0, []
+            alone = on_cpu(Nettack(), data, threat, targets=every[:1])[1]
+            found, ours = on_cpu(Nettack(), data, threat, targets=every)
+            ours, peer, theirs = ours / len(every), 0.0, []
             for v in targets:
-                start = time.process_time()
-                x, adj = their_feature_flips(arrays, surrogate, v, edges, words)
-                peer += time.process_time() - start
+                (x, adj), seconds = on_cpu(their_feature_flips, arrays, surrogate, v, edges, words)
+                peer += seconds / count
                 attacked = Data(torch.from_numpy(x.toarray()), from_scipy_sparse_matrix(adj)[0])
                 theirs.append(margin(attacked, v))
             each = [[margin(data, v) for v in targets]]
@@ -110,8 +125,9 @@ def nettack_feature_rows(graphs: Graphs, count: int = 40) -> Rows:
             yield [
                 name,
                 f"`{threat}`",
-                ms(ours / count),
-                f"{ms(peer / count)} ({peer / ours:.0f}x)",
+                ms(alone),
+                ms(ours),
+                f"{ms(peer)} ({peer / ours:.0f}x)",
                 " / ".join(f"{100 * np.mean(np.array(m) > 0):.1f}" for m in each),
                 " / ".join(f"{np.mean(m):.2f}" for m in each),
             ]

@@ -232,8 +232,8 @@ class PairAttack(Attack):
         changes = super().changes(data, threat)
         if self.edge_changes(changes).graph.directed and not self.takes_directed:
             raise ValueError(
-                f"{type(self).__name__} is defined for undirected graphs, and this one is directed. "
-                "Use PRBCD or AdaptiveAttack, or add the reverse edges with to_undirected"
+                f"{type(self).__name__} is defined for undirected graphs, and this one is "
+                "directed. Use PRBCD or AdaptiveAttack, or add the reverse edges with to_undirected"
             )
         return changes
 

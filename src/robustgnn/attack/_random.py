@@ -27,20 +27,19 @@ def _own(setting: Setting, graph: SimpleGraph, goal: Goal) -> Tensor | None:
 def _drawn(
     pairs: Pairs, goal: Goal, own: Tensor | None, wanted: Callable[[Tensor], Tensor]
 ) -> Tensor:
-    """Enough of the wanted pairs for the budget, or those of a target's ``own``, in random order."""
+    """Enough of the wanted pairs for the budget, or of a target's ``own``, in random order."""
     graph = pairs.graph
     if own is not None:
         ids = own
     elif graph.num_pairs <= max(_LISTED, 4 * goal.budget):
         ids = torch.arange(graph.num_pairs, device=graph.edges.device)
     else:
+        # Under a limit, fewer may fit once they are shuffled, but never under half as many.
+        needed = goal.budget * (2 if pairs.is_limited else 1)
         for count in (2 * goal.budget + 64, 16 * goal.budget + _LISTED):
             ids = pairs.drawn(count)
-            ids = shuffled(ids[wanted(ids)]) if pairs.is_limited else ids
-            if len(pairs.within(ids[wanted(ids)], goal.budget)) == goal.budget:
+            if len(pairs.within(ids[wanted(ids)], 2 * goal.budget)) >= needed:
                 break
-        if pairs.is_limited:  # in another order, fewer might fit
-            return ids
     ids = shuffled(ids[wanted(ids)])
     return ids if pairs.is_limited else ids[: goal.budget]
 
@@ -66,7 +65,7 @@ def _edges(graph: SimpleGraph, own: Tensor | None) -> Tensor:
 class RandomFlips(Attack):
     """Flips pairs chosen uniformly among those that the threat allows; for a target, among its own.
 
-    Under another threat, such as ``Features`` or ``Injection``, it makes random changes of that kind.
+    Under another threat, such as ``Features``, it makes random changes of that kind.
 
     Args:
         mode: ``"add"``, ``"remove"``, or ``"flip"``, which on a sparse graph nearly always adds.

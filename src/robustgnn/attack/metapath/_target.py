@@ -25,7 +25,14 @@ class Target:
         allowed: From ids of pairs, those that the threat allows.
     """
 
-    def __init__(self, graph: Relation, metapaths: Paths, node: int, label: Tensor, allowed: Callable[[Tensor], Tensor]) -> None:
+    def __init__(
+        self,
+        graph: Relation,
+        metapaths: Paths,
+        node: int,
+        label: Tensor,
+        allowed: Callable[[Tensor], Tensor],
+    ) -> None:
         self.graph, self.metapaths, self.node, self.label = graph, metapaths, node, label
         self.allowed = allowed
 

@@ -81,7 +81,9 @@ class FeatureFlips:
     def best(self, changes: FeatureChanges, scores: FlipScores) -> tuple[Tensor, list[str]]:
         """The ids of the flips on the graph that ``scores`` has now, and any notes on them."""
         nodes, label = changes.rows.numpy(force=True), scores.label
-        influence = scores.influence()[nodes] * ((nodes != scores.target) | (not self.spares_target))
+        influence = scores.influence()[nodes] * (
+            (nodes != scores.target) | (not self.spares_target)
+        )
         lead = scores.logits() - scores.logits()[label]
         lead[label] = -np.inf
         rows, chosen = np.flatnonzero(influence > 1e-12).tolist(), []

@@ -99,7 +99,12 @@ def _row_products(sparse: Any, dense: Tensor) -> Tensor:
 
 
 def _strike(
-    tile: Tensor, corner: tuple[int, int], graph: SimpleGraph, fits: Callable[[Tensor], Tensor], row: Tensor, col: Tensor
+    tile: Tensor,
+    corner: tuple[int, int],
+    graph: SimpleGraph,
+    fits: Callable[[Tensor], Tensor],
+    row: Tensor,
+    col: Tensor,
 ) -> float:
     """Sets those of these entries that do not fit to −∞, and returns the largest of the rest."""
     is_live = tile[row, col] > -torch.inf
@@ -110,7 +115,11 @@ def _strike(
 
 
 def best_flip(
-    gradient: MetaGradient, graph: SimpleGraph, test: DegreeTest, done: Tensor, fits: Callable[[Tensor], Tensor] | None = None,
+    gradient: MetaGradient,
+    graph: SimpleGraph,
+    test: DegreeTest,
+    done: Tensor,
+    fits: Callable[[Tensor], Tensor] | None = None,
 ) -> Tensor | None:
     """The id of the allowed pair whose flip raises the loss most. No flip is undone.
 

@@ -13,8 +13,8 @@ from ...threats import Changes, EdgeChanges, Edges, FeatureChanges, incoming
 from ...threats._joint import JointChanges
 from .._base import Finder, Found, Goal, PairAttack, Setting
 from .._pairs import Pairs
-from ._feature_flips import FeatureFlips, check_binary
 from ._degree_test import EXHAUSTED, DegreeTest, check_cutoff
+from ._feature_flips import FeatureFlips, check_binary
 from ._flip_scores import FlipScores
 from ._linear_gcn import Surrogate, looped
 
@@ -63,12 +63,13 @@ class Nettack(PairAttack):
                 edges = part
             elif not isinstance(part, FeatureChanges):
                 raise TypeError(
-                    f"Nettack flips edges and features, and got {changes.threat}. Use AdaptiveAttack"
+                    f"Nettack flips edges and features, and got {changes.threat}. "
+                    "Use AdaptiveAttack"
                 )
             elif self.influencers and part.follows_aim:
                 raise ValueError(
-                    "With 'influencers', Nettack leaves the target's features alone. Name the nodes "
-                    "to edit with Features(attackers=)"
+                    "With 'influencers', Nettack leaves the target's features alone. Name the "
+                    "nodes to edit with Features(attackers=)"
                 )
             else:
                 check_binary(part)

@@ -88,21 +88,24 @@ def their_feature_flips(arrays: Any, surrogate: Any, target: int, edges: int, wo
     return x, adj
 
 
-def nettack_feature_rows(graphs: Graphs, count: int = 30) -> Rows:
+def nettack_feature_rows(graphs: Graphs) -> Rows:
     """Ours is timed on 200 targets. DeepRobust runs on the first few, where both are scored."""
     yield [
         "Graph",
         "Threat",
+        "Scored",
         "Ours, alone",
         "Ours, each of 200",
         "DeepRobust",
         "Accuracy, %",
         "Mean margin",
     ]
-    for name, data in (("Cora", graphs["Cora"]), ("Citeseer", datasets.load("citeseer"))):
+    for name, data, cases in (
+        ("Cora", graphs["Cora"], [(0, 3, 30), (3, 2, 12)]),
+        ("Citeseer", datasets.load("citeseer"), [(0, 3, 12)]),
+    ):
         model, surrogate = trained("gcn", data), their_surrogate(data)
         every, arrays = select_targets(data, 200), as_arrays(data)
-        targets = every[:count]
 
         def margin(attacked: Data, v: int, model: Any = model, y: Any = data.y) -> float:
             with torch.no_grad():
@@ -110,7 +113,8 @@ def nettack_feature_rows(graphs: Graphs, count: int = 30) -> Rows:
 
         clocked(their_feature_flips, arrays, surrogate, 0, 1, 0)
         Nettack()(data, Features(1), targets=[0])
-        for edges, words in ((0, 3), (3, 2)):
+        for edges, words, count in cases:
+            targets = every[:count]
             threat = Edges(edges) + Features(words) if edges else Features(words)
             alone = on_cpu(Nettack(), data, threat, targets=every[:1])[1]
             found, ours = on_cpu(Nettack(), data, threat, targets=every)
@@ -125,6 +129,7 @@ def nettack_feature_rows(graphs: Graphs, count: int = 30) -> Rows:
             yield [
                 name,
                 f"`{threat}`",
+                count,
                 ms(alone),
                 ms(ours),
                 f"{ms(peer)} ({peer / ours:.0f}x)",

@@ -19,7 +19,10 @@ from torch_geometric.contrib.nn import PRBCDAttack
 from torch_geometric.data import Data
 from torch_geometric.utils import from_scipy_sparse_matrix
 
+from robustgnn import datasets
 from robustgnn.attack import PRBCD, AdaptiveAttack, Metattack, Nettack, select_targets
+from robustgnn.tasks import margins
+from robustgnn.threats import Edges, Features
 from robustgnn.training import NodeTask
 
 
@@ -27,6 +30,12 @@ def clocked(job: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[Any, fl
     start = time.perf_counter()
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         return job(*args, **kwargs), time.perf_counter() - start
+
+
+def on_cpu(job: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[Any, float]:
+    """The job's result, and the CPU time that it took."""
+    start = time.process_time()
+    return job(*args, **kwargs), time.process_time() - start
 
 
 def their_surrogate(data: Data) -> Any:
@@ -64,6 +73,69 @@ def nettack_rows(graphs: Graphs) -> Rows:
             f"{ms(peer / flips)} ({peer / ours:.0f}x)",
             f"{right({v: p.apply(data).edge_index for v, p in found.items()})} / {right(edges)}",
         ]
+
+
+def their_feature_flips(arrays: Any, surrogate: Any, target: int, edges: int, words: int) -> Any:
+    """DeepRobust has one budget for both kinds, so it is run once for each, the edges first."""
+    x, adj, y = arrays[:3]
+    for budget, on_edges in ((edges, True), (words, False)):
+        if budget:
+            kinds = {"attack_structure": on_edges, "attack_features": not on_edges}
+            attack = deeprobust("targeted_attack").Nettack(surrogate, len(y), **kinds)
+            attack.attack(x, adj, y, target, budget, verbose=False)
+            x, adj = attack.modified_features, attack.modified_adj.tocsr()
+            adj.eliminate_zeros()
+    return x, adj
+
+
+def nettack_feature_rows(graphs: Graphs) -> Rows:
+    """Ours is timed on 200 targets. DeepRobust runs on the first few, where both are scored."""
+    yield [
+        "Graph",
+        "Threat",
+        "Scored",
+        "Ours, alone",
+        "Ours, each of 200",
+        "DeepRobust",
+        "Accuracy, %",
+        "Mean margin",
+    ]
+    for name, data, cases in (
+        ("Cora", graphs["Cora"], [(0, 3, 30), (3, 2, 12)]),
+        ("Citeseer", datasets.load("citeseer"), [(0, 3, 12)]),
+    ):
+        model, surrogate = trained("gcn", data), their_surrogate(data)
+        every, arrays = select_targets(data, 200), as_arrays(data)
+
+        def margin(attacked: Data, v: int, model: Any = model, y: Any = data.y) -> float:
+            with torch.no_grad():
+                return float(margins(model(attacked.x, attacked.edge_index)[v, None], y[v, None]))
+
+        clocked(their_feature_flips, arrays, surrogate, 0, 1, 0)
+        Nettack()(data, Features(1), targets=[0])
+        for edges, words, count in cases:
+            targets = every[:count]
+            threat = Edges(edges) + Features(words) if edges else Features(words)
+            alone = on_cpu(Nettack(), data, threat, targets=every[:1])[1]
+            found, ours = on_cpu(Nettack(), data, threat, targets=every)
+            ours, peer, theirs = ours / len(every), 0.0, []
+            for v in targets:
+                (x, adj), seconds = on_cpu(their_feature_flips, arrays, surrogate, v, edges, words)
+                peer += seconds / count
+                attacked = Data(torch.from_numpy(x.toarray()), from_scipy_sparse_matrix(adj)[0])
+                theirs.append(margin(attacked, v))
+            each = [[margin(data, v) for v in targets]]
+            each += [[margin(found[v].apply(data), v) for v in targets], theirs]
+            yield [
+                name,
+                f"`{threat}`",
+                count,
+                ms(alone),
+                ms(ours),
+                f"{ms(peer)} ({peer / ours:.0f}x)",
+                " / ".join(f"{100 * np.mean(np.array(m) > 0):.1f}" for m in each),
+                " / ".join(f"{np.mean(m):.2f}" for m in each),
+            ]
 
 
 def metattack_on_pubmed(path: str) -> None:
@@ -120,6 +192,10 @@ def adaptive_rows(graphs: Graphs) -> Rows:
 
 SECTIONS = {
     "nettack": ("`Nettack` on 200 random test nodes of Cora", nettack_rows),
+    "nettack-features": (
+        "`Nettack` with features, against `gcn`: clean / ours / DeepRobust's",
+        nettack_feature_rows,
+    ),
     "metattack": ("`Metattack`, Meta-Self", metattack_rows),
     "prbcd": ("`PRBCD` on Cora, 5% of the edges", prbcd_rows),
     "adaptive": ("`AdaptiveAttack` on Cora, 5% of the edges, accuracy in %", adaptive_rows),

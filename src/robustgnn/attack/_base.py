@@ -13,21 +13,31 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor
 from torch.nn import Module
-from torch_geometric.data import Data, HeteroData
+from torch_geometric.data import HeteroData
 
 from .._progress import bar
 from .._random import derived_seed, seeded
-from ..graph import SimpleGraph, check_count
+from ..graph import GraphIndex, SimpleGraph, check_count, collate, holds_graphs
 from ..tasks import (
     FrozenModel,
     MetricLike,
     NodeClassification,
     Task,
     as_metric,
+    graph_batches,
     node_list,
     task_for,
 )
-from ..threats import Budget, Changes, EdgeChanges, Edges, EditingThreat, Threat, as_threat
+from ..threats import (
+    Budget,
+    Changes,
+    EdgeChanges,
+    Edges,
+    EditingThreat,
+    GraphChanges,
+    Threat,
+    as_threat,
+)
 
 
 class Goal(NamedTuple):
@@ -87,7 +97,8 @@ class Found:
     """The ids of the changes to make, and what the :class:`Perturbation` is to tell of them."""
 
     ids: Tensor
-    winner: str | None = None
+    winner: str | list[str | None] | None = None
+    """In a batch of graphs, it may be a list with one for each."""
     scores: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
@@ -114,6 +125,8 @@ class Attack(ABC):
     progress: bool | None = None
 
     scopes: ClassVar[tuple[str, ...]] = ("global", "targeted")
+    takes_graphs: ClassVar[bool] = False
+    """Whether it takes a data set of graphs. :meth:`prepare` then gets one batch at a time."""
 
     def __post_init__(self) -> None:
         check_count("seed", self.seed, 0)
@@ -139,7 +152,7 @@ class Attack(ABC):
 
     def __call__(
         self,
-        data: Data | HeteroData,
+        data: Any,
         threat: Threat | Budget | None = None,
         *,
         budget: Budget | None = None,
@@ -151,7 +164,8 @@ class Attack(ABC):
         """Attacks a graph.
 
         Args:
-            data: The raw graph, from before any defence such as GDC.
+            data: The raw graph, from before any defence such as GDC. Or graphs to classify:
+                a data set or a list, each with the whole budget; of a dict, the test split.
             threat: What the attacker may do, such as :class:`robustgnn.threats.Edges`.
             budget: Short for ``Edges(budget)``; a bare budget in place of ``threat`` is too.
             model: The trained model, for attacks that use it. The others ignore it.
@@ -160,12 +174,22 @@ class Attack(ABC):
             task: For anything but classifying nodes; see :class:`robustgnn.tasks.Task`.
 
         Returns:
-            A :class:`Perturbation`; with targets, a dict of them by target.
+            A :class:`Perturbation`; with targets, a dict of them by target; for graphs, a list.
         """
         name = type(self).__name__
         if threat is not None and budget is not None:
             raise TypeError("Expected a threat or a 'budget', got both")
-        changes = self.changes(data, budget if threat is None else threat)  # type: ignore[arg-type]
+        given: Any = budget if threat is None else threat
+        if holds_graphs(data):
+            if not self.takes_graphs:
+                raise TypeError(f"{name} is not defined for whole graphs. Use AdaptiveAttack")
+            if targets is not None:
+                raise ValueError("Every graph is attacked: leave 'targets' out, and pass fewer")
+            data = collate(data, self.mask)
+            each = self._each_graph(data, given, model, task_for(data, task, metric or self.metric))
+            _warn(name, dict(enumerate(each)), "graphs")
+            return each
+        changes = self.changes(data, given)
         task = task_for(data, task, metric or self.metric)
         if ("global" if targets is None else "targeted") not in self.scopes:
             remedy = "pass targets=" if targets is None else "leave 'targets' out"
@@ -190,6 +214,31 @@ class Attack(ABC):
         _warn(name, results)
         return results[None] if targets is None else results
 
+    def _each_graph(self, data: Any, threat: Any, model: Module | None, task: Task) -> list[Any]:
+        """Attacks the graphs under the mask, batch by batch."""
+        name, whole = type(self).__name__, self.changes(data, threat)
+        if model is None:
+            raise TypeError("This attack needs the trained model: pass model=")
+        if not isinstance(whole, GraphChanges):
+            raise TypeError(f"{threat} is not defined for whole graphs. Use Edges or Features")
+        if not whole.budget(None):
+            warnings.warn(f"{whole.threat} allows no change in any graph", stacklevel=3)
+        graphs, results = GraphIndex(data), []
+        batches = graph_batches(model, graphs, task.labelled(data, self.mask)[0], task)
+        for at, ids in enumerate(bar(batches, name, self.progress)):
+            changes = whole.of_part(graphs.batch(ids))
+            goal = Goal(changes.budget(None), None, changes)
+            with ExitStack() as stack, torch.inference_mode(False), torch.no_grad():
+                stack.enter_context(seeded(derived_seed(self.seed, at), changes.device))
+                setting = Setting(changes, task, model, stack, list(whole.notes))
+                find = replace(self, progress=False).prepare(setting)
+                found = find(goal) if goal.budget else Found(changes.none())
+            changes.check(found.ids, goal.budget)
+            each = changes.result(found.ids, attack=name, notes=setting.notes + found.notes)
+            winners = found.winner if isinstance(found.winner, list) else [found.winner] * len(ids)
+            results += [replace(p, winner=w) for p, w in zip(each, winners, strict=True)]
+        return results
+
     def _goal(self, changes: Changes, task: Task, target: int | None) -> Goal:
         data, nodes = changes.data, task.nodes(changes.data)
         if target is not None:
@@ -206,10 +255,10 @@ class Attack(ABC):
         return bar(range(count), title or type(self).__name__, self.progress)
 
 
-def _warn(name: str, results: dict[Any, Any]) -> None:
+def _warn(name: str, results: dict[Any, Any], noun: str = "targets") -> None:
     for note in dict.fromkeys(note for result in results.values() for note in result.notes):
         aims = [aim for aim, result in results.items() if note in result.notes]
-        which = "" if len(aims) == len(results) else f"for the targets {aims} alone, "
+        which = "" if len(aims) == len(results) else f"for the {noun} {aims} alone, "
         warnings.warn(f"{name}: {which}{note}", stacklevel=3)
 
 

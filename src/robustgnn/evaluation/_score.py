@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch.nn import Module
 
-from ..graph import RelationName
-from ..tasks import FrozenModel, MetricLike, Task, frozen, node_list, task_for
+from ..graph import GraphIndex, RelationName, collate, holds_graphs, is_collated
+from ..tasks import FrozenModel, MetricLike, Task, frozen, graph_batches, node_list, task_for
 from ..threats import Perturbations, listed, located
 
 
@@ -28,14 +28,17 @@ def score(
 
     Args:
         model: Run in eval mode, and left as found.
-        data: The clean graph.
-        perturbations: One, several, or the dict that a targeted attack returns.
+        data: The clean graph; or graphs to classify, of which a dict has its test split scored.
+        perturbations: One, several, or the dict that a targeted attack returns. For graphs, one
+            for each that is scored.
         nodes: For the clean graph and global attacks: ids, a mask, or a mask's name; by default
             ``"test_mask"``.
         metric: ``"accuracy"`` (the default), ``"balanced_accuracy"``, ``"roc_auc"``,
             ``"average_precision"``, ``"f1"``, ``"recall"`` or a function.
         task: For anything but classifying nodes; see :class:`robustgnn.tasks.Task`.
     """
+    if holds_graphs(data):
+        data = collate(data)
     task = task_for(data, task, metric)
     return statistics.fmean(
         task.metric(*scored) for scored in predictions(model, data, perturbations, nodes, task)
@@ -67,7 +70,9 @@ def predictions(
         nodes = task.labelled(data, nodes or "test_mask")[0]
     scored = targets or node_list(nodes, len(labels))
     if not scored or (labels[scored] < 0).any():
-        raise ValueError("Expected at least one node to score, and a label for each")
+        raise ValueError(f"Expected at least one {task.example} to score, and a label for each")
+    if is_collated(data):
+        return [(_graph_logits(model, data, flips, scored, task), labels[scored])]
     cases = located(flips, data)
 
     def on_first(held: FrozenModel) -> torch.Tensor:
@@ -82,3 +87,23 @@ def predictions(
             rows = [out[target].clone() for out, target in zip(outputs, targets, strict=True)]
             return [(torch.stack(rows), labels[scored])]
         return [(out[scored], labels[scored]) for out in (outputs if flips else [held.clean])]
+
+
+def _graph_logits(
+    model: Module, data: Any, flips: list[Any], scored: list[int], task: Task
+) -> torch.Tensor:
+    """The logits of some graphs of a batch, each under its perturbation if there are any."""
+    graphs, ids = GraphIndex(data), data.ptr.new_tensor(scored)
+    if flips:
+        if len(flips) != len(ids):
+            raise ValueError(
+                f"Expected a perturbation for each of the {len(ids)} graphs, got {len(flips)}"
+            )
+        attacked = [p.apply(graphs.graph(at)) for p, at in zip(flips, scored, strict=True)]
+        graphs = GraphIndex(collate(attacked))
+        ids = torch.arange(len(ids), device=ids.device)
+    found = []
+    for batch in graph_batches(model, graphs, ids, task):
+        with frozen(model, graphs.batch(batch), task) as held:
+            found.append(held.clean)
+    return torch.cat(found)

@@ -1,5 +1,9 @@
 """The rules for graph input, and the one form that every op works on."""
 
+from ._batch import GraphIndex as GraphIndex
+from ._batch import collate as collate
+from ._batch import holds_graphs as holds_graphs
+from ._batch import is_collated as is_collated
 from ._checks import (
     check_count,
     check_edge_index,

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from .._files import fingerprint
+from ._batch import is_collated
 from ._csr import CSRGraph
 from ._input import prepare
 from ._stores import stored_edges
@@ -36,7 +37,7 @@ class SimpleGraph:
         """Repeats count once. By default it is directed if an edge lacks its reverse."""
         if not isinstance(data, Data):
             raise TypeError(f"Expected a homogeneous 'Data' object, got {type(data).__name__}")
-        if data.batch is not None and data.batch.any():
+        if data.batch is not None and data.batch.any() and not is_collated(data):
             raise ValueError("Expected one graph, got a batch. Take its graphs one at a time")
         return cls.of_prepared(prepare(stored_edges(data), None, data.num_nodes).to_csr(), directed)
 

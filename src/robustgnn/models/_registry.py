@@ -12,6 +12,7 @@ from ..tasks import classes
 from ._attention import FAGCN, GAT, GNNGuard
 from ._base import LibraryModel, NodeClassifier
 from ._cpgnn import CPGNN
+from ._gin import GIN, DeepSets
 from ._gtn import GTN
 from ._h2gcn import H2GCN
 from ._han import HAN, GaussianHAN, JaccardHAN, RoHeHAN, SimPHAN
@@ -96,15 +97,17 @@ _HETEROGENEOUS: dict[str, Callable[..., MetapathClassifier]] = {
     "gtn": GTN,
     "gtn-rohe-t": partial(GTN, prior=True),
 }
+_OF_GRAPHS: dict[str, Callable[..., Any]] = {"deepsets": DeepSets, "gin": GIN}
 LibraryModel.stock.update(
     (Robust, MLP, GCN, GAT, GraphSAGE, H2GCN, CPGNN, Propagated, FAGCN, GNNGuard, ProGNN),
     (FeaturesOnly, HAN, JaccardHAN, SimPHAN, GaussianHAN, RoHeHAN, RobustHAN, MAGNN, GTN),
 )
 
 
-def names(heterogeneous: bool = False) -> list[str]:
-    """The names that :func:`create` knows, for ``Data`` or for ``HeteroData``."""
-    return list(_HETEROGENEOUS if heterogeneous else _MODELS)
+def names(heterogeneous: bool = False, *, graphs: bool = False) -> list[str]:
+    """The names that :func:`create` knows: for the nodes of ``Data``, for those of ``HeteroData``,
+    or for whole ``graphs``."""
+    return list(_OF_GRAPHS if graphs else _HETEROGENEOUS if heterogeneous else _MODELS)
 
 
 def create(
@@ -120,8 +123,9 @@ def create(
         options: ``hidden_channels``, ``dropout``, and those that the manual lists for each model.
             A model for ``HeteroData`` needs ``metapaths``.
     """
-    check_option("name", name, list(_MODELS | _HETEROGENEOUS))
+    check_option("name", name, [*(_MODELS | _HETEROGENEOUS), *_OF_GRAPHS])
     known = _HETEROGENEOUS if "metapaths" in options else _MODELS
+    known = _OF_GRAPHS if name in _OF_GRAPHS else known
     if name not in known:
         raise ValueError(
             f"{name!r} is for HeteroData: pass metapaths=, such as graph.default_metapaths(data)"
@@ -140,6 +144,8 @@ def widths_of(data: Any) -> tuple[int, int]:
 def create_for(name: str, data: Any, seed: int, **options: Any) -> Any:
     """:func:`create`, with the data's widths, device and type."""
     x = node_store(data).x
+    if name == "gin" and "edge_attr" in data:
+        options = {"edge_dim": data.num_edge_features, **options}
     return create(name, *widths_of(data), seed=seed, **options).to(x.device, x.dtype)
 
 

@@ -1,9 +1,12 @@
 """What a model is asked to do: how it is called, what is right, and how it is scored."""
 
+from ..graph import collate
 from ._call import Inputs as Inputs
 from ._call import ModelCall as ModelCall
 from ._call import updated as updated
 from ._frozen import FrozenModel, frozen
+from ._graph_batches import graph_batches as graph_batches
+from ._graphs import GraphClassification
 from ._memory import KeepsNoGraph
 from ._memory import forgetting as forgetting
 from ._metrics import METRICS, Metric, MetricLike
@@ -25,6 +28,7 @@ __all__ = [
     "METRICS",
     "EncodesOnce",
     "FrozenModel",
+    "GraphClassification",
     "KeepsNoGraph",
     "Metric",
     "MetricLike",
@@ -32,5 +36,6 @@ __all__ = [
     "RowStage",
     "Stage",
     "Task",
+    "collate",
     "frozen",
 ]

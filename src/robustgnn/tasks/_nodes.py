@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
-from ..graph import check_ids, labelled_type
+from ..graph import check_ids, is_collated, labelled_type
+from ._graphs import GraphClassification
 from ._metrics import MetricLike, as_metric
-from ._task import ClassWeight, Task, attribute
+from ._task import ClassWeight, Task, as_classes, attribute
 
 
 class NodeClassification(Task):
@@ -35,16 +36,7 @@ class NodeClassification(Task):
         return data[self._type(data)] if isinstance(data, HeteroData) else data
 
     def labels(self, data: Any) -> Tensor:
-        y = attribute(self.store(data), "y")
-        if y.is_floating_point():  # as a loss on one logit wants them, with NaN for unknown
-            known = y.nan_to_num(-1)
-            y = known.long() if known[known != -1].unique().tolist() == [0, 1] else y
-        if y.is_floating_point() or y.numel() != len(y):
-            raise ValueError(
-                f"Expected 'y' as one integer class for each node, got {y.dtype} of shape "
-                f"{list(y.shape)}. Use y.long() for whole numbers, or y.argmax(1) for one-hot rows"
-            )
-        return y.flatten().long()
+        return as_classes(attribute(self.store(data), "y"), self.example)
 
     def nodes(self, data: Any) -> Tensor:
         store = self.store(data)
@@ -69,7 +61,8 @@ def task_for(
         raise TypeError(f"Expected a 'Data' or 'HeteroData' object, got {type(data).__name__}")
     if not isinstance(task, Task | None):
         raise TypeError(f"Expected 'task' to be an instance of a tasks.Task, got {task!r}")
-    task = NodeClassification() if task is None else copy.copy(task)
+    implied = GraphClassification if is_collated(data) else NodeClassification
+    task = implied() if task is None else copy.copy(task)
     task.metric = as_metric(task.metric if metric is None else metric)
     if class_weight is not None:
         task.class_weight = class_weight

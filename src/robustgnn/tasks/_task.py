@@ -31,6 +31,8 @@ class Task(ABC):
     metric: Metric = METRICS["accuracy"]
     class_weight: ClassWeight = None
     output: str | None = None
+    example = "node"
+    """What messages call an example."""
 
     def __init__(
         self,
@@ -81,10 +83,10 @@ class Task(ABC):
         """The ids and labels of the examples in a split, each of which must have one."""
         ids = self.split(data, name)
         if len(ids) == 0:
-            raise ValueError(f"'{name}' selects no node")
+            raise ValueError(f"'{name}' selects no {self.example}")
         labels = self.labels(data)[ids]
         if (lowest := int(labels.min())) < 0:
-            raise ValueError(f"'{name}' selects a node with the label {lowest}")
+            raise ValueError(f"'{name}' selects a {self.example} with the label {lowest}")
         return ids, labels
 
     def weights(self, labels: Tensor, num_classes: int) -> Tensor | None:
@@ -107,6 +109,20 @@ class Task(ABC):
         if (weights := self.weights(labels, logits.size(1))) is None:
             return cross_entropy(logits, labels)
         return (cross_entropy(logits, labels, reduction="none") * weights).sum() / weights.sum()
+
+
+def as_classes(y: Tensor, example: str) -> Tensor:
+    if y.is_floating_point():  # as a loss on one logit wants them, with NaN for unknown
+        known = y.nan_to_num(-1)
+        seen = known[known != -1].unique().tolist()
+        is_lone = example == "graph" and {*seen} <= {0, 1}  # a batch may hold one class only
+        y = known.long() if seen == [0, 1] or is_lone else y
+    if y.is_floating_point() or y.numel() != len(y):
+        raise ValueError(
+            f"Expected 'y' as one integer class for each {example}, got {y.dtype} of shape "
+            f"{list(y.shape)}. Use y.long() for whole numbers, or y.argmax(1) for one-hot rows"
+        )
+    return y.flatten().long()
 
 
 def attribute(store: Any, key: str) -> Tensor:

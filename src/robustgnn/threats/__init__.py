@@ -4,6 +4,7 @@ from ._base import IDLE as IDLE
 from ._base import Changes, Draw, Noise, Threat, Weakness
 from ._canvas import Canvas as Canvas
 from ._combined import EditingThreat as EditingThreat
+from ._each_graph import GraphChanges as GraphChanges
 from ._edge_changes import EdgeChanges as EdgeChanges
 from ._edges import Budget as Budget
 from ._edges import Edges

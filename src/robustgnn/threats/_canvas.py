@@ -13,7 +13,7 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from .._files import fingerprint
-from ..graph import RelationName, edge_keys, labelled_type, node_store
+from ..graph import RelationName, TypedGraph, edge_keys, labelled_type, node_store
 from ..graph.attributes import typical
 from ..tasks import FrozenModel, Inputs, updated
 from ._edge_view import EdgeView
@@ -61,6 +61,8 @@ class Canvas:
     Args:
         injected: The features of those nodes before any edit. They have no edge yet.
         typed: Whether ``edge_type`` tells parallel edges apart.
+        types: The values that ``edge_type`` may take; by default those that it has.
+        whole: If ``clean`` is some graphs of a data set, the canvas of all of them.
 
     Attributes:
         to_layers: Hand soft edges' weights to the layers alone, even if the model takes them.
@@ -74,6 +76,8 @@ class Canvas:
     directed: bool | None = None
     new_edge: Mapping[str, Any] = field(default_factory=dict)
     typed: bool = True
+    types: Sequence[int] | None = None
+    whole: Canvas | None = None
     to_layers: bool = False
     as_dense: bool = True
     slope: Tensor | None = None
@@ -100,7 +104,23 @@ class Canvas:
 
     @cached_property
     def view(self) -> EdgeView:
-        return EdgeView.of(self.data, self.relation, self.directed, self.new_edge, self.typed)
+        options = self.directed, self.new_edge, self.typed, self.types
+        return EdgeView.of(self.data, self.relation, *options)
+
+    @cached_property
+    def _reading(self) -> dict[str, Any]:
+        graph = self.view.graph
+        types = graph.types.tolist() if isinstance(graph, TypedGraph) else None
+        return {"directed": graph.directed, "new_edge": self.view.new_edge(), "types": types}
+
+    def of_part(self, batch: Any) -> Canvas:
+        """The canvas of some graphs of this batch, whose edges are read as here."""
+        return Canvas(batch, whole=self, **self._reading)
+
+    @cached_property
+    def statistics(self) -> dict[Any, Any]:
+        """What threats have read off the data, for the canvases of its parts."""
+        return {} if self.whole is None else self.whole.statistics
 
     @cached_property
     def x(self) -> Tensor:

@@ -11,8 +11,10 @@ import torch
 from torch import Tensor
 
 from .._files import fingerprint
+from ..graph import is_collated
 from ._base import Threat
 from ._canvas import Canvas
+from ._each_graph import GraphChanges
 from ._editing import EditingChanges
 from ._joint import JointChanges
 
@@ -21,7 +23,18 @@ class EditingThreat(Threat):
     """A threat to the edges, features or nodes of one graph. Such threats combine with ``+``."""
 
     def on(self, data: Any) -> EditingChanges:
-        found = self.on_canvas(Canvas(data, **self.canvas_options(data)))
+        canvas = Canvas(data, **self.canvas_options(data))
+        if is_collated(data):
+            return self.on_graphs(canvas)
+        found = self.on_canvas(canvas)
+        found.threat = self
+        return found
+
+    def on_graphs(self, canvas: Canvas) -> GraphChanges:
+        """Its changes in a batch of graphs to classify, each with the whole budget."""
+        if canvas.injected is not None:
+            raise TypeError("Injection is not defined for whole graphs. Use Edges or Features")
+        found = GraphChanges([part.on_canvas(canvas) for part in self.parts])
         found.threat = self
         return found
 

@@ -19,6 +19,8 @@ from ._noise import EdgeNoise
 from ._proposals import NearNodes, Promising, between, shuffled
 
 _NEARLY_ALL = 0.9
+_PARTNERS = 4
+"""In a batch of graphs, this many new pairs for each node are worth a gradient at once."""
 
 
 class EdgeChanges(EditingChanges):
@@ -58,6 +60,8 @@ class EdgeChanges(EditingChanges):
             self.attackers[: canvas.num_real] = node_mask(attackers, canvas).to(self.device)
         if canvas.directed is None and graph.directed and not graph.bipartite and self.num_edges:
             self._count_stray_edges()
+        if canvas.whole is not None:  # some graphs of a data set may well allow no flip
+            return
         if mode == "remove" and not len(self._removable):
             raise ValueError("The attacker may only remove edges, and there is none within reach")
         if self.caps is not None and (self.caps > 0).sum() < 2:
@@ -100,6 +104,43 @@ class EdgeChanges(EditingChanges):
                 f"A budget of {budget} of {self.num_edges} edges is no flip", stacklevel=4
             )
         return count
+
+    def graph_budgets(self) -> Tensor:
+        budget, batch, graph = self._budget, self.data.batch, self.graph
+        if isinstance(budget, Mapping | str):
+            raise ValueError(
+                f"Expected a number or a share of flips for each graph, got {budget!r}"
+            )
+        owners, count = batch[graph.edge_pairs[0]], len(self.data.ptr) - 1
+        edges = owners.bincount(minlength=count)
+        if isinstance(budget, Integral):
+            return torch.full_like(edges, int(budget))
+        if graph.directed and (self.canvas.whole or self.canvas).directed is None:
+            turned = graph.has(graph.ids(graph.edge_pairs.flip(0), graph.kinds(graph.edges)))
+            stray = owners[~turned].bincount(minlength=count)
+            edges = ((edges + stray) // 2).where(stray <= (1 - _NEARLY_ALL) * edges, edges)
+        return (edges.cpu().double() * budget + 1e-6).long().to(self.device)
+
+    def inside_graphs(self, nodes: Tensor) -> Draw:
+        """Edges to remove, and pairs of a node under the mask with any other of its graph."""
+        batch, ptr = self.data.batch, self.data.ptr
+        removable = self._removable[nodes[self.graph.pairs(self._removable)[0]]]
+        own = (nodes if self.attackers is None else nodes & self.attackers).nonzero().flatten()
+        may_add = self.mode != "remove" and len(own) > 0
+
+        def sample(count: int) -> Tensor:
+            if not may_add:
+                return shuffled(removable)[:count]
+            removed = shuffled(removable)[: count // 2]
+            first = own[torch.randint(len(own), (count - len(removed),), device=self.device)]
+            start, size = ptr[batch[first]], ptr.diff()[batch[first]]
+            step = 1 + torch.randint_like(first, 2**31) % (size - 1).clamp(min=1)
+            pairs = torch.stack([first, start + (first - start + step) % size])
+            pairs = pairs.where(torch.randint_like(first, 2) == 0, pairs.flip(0))
+            added = between(self.graph, pairs[0], pairs[1], self.view.only_type)
+            return torch.cat([removed, self.allowed(added)])
+
+        return Draw(sample, len(removable) + may_add * _PARTNERS * int(nodes.sum()))
 
     def nodes(self, ids: Tensor) -> Tensor:
         return self.graph.pairs(ids)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -62,6 +62,7 @@ class EdgeView:
         directed: bool | None = None,
         given: Mapping[str, Any] | None = None,
         typed: bool = True,
+        types: Sequence[int] | None = None,
     ) -> EdgeView:
         """Reads ``data``. If not ``typed``, ``edge_type`` is an attribute like any other."""
         graph, given = simple_graph(data, relation, directed), given or {}
@@ -69,9 +70,10 @@ class EdgeView:
             kinds = data.edge_type
             if not isinstance(kinds, Tensor) or kinds.dim() != 1 or kinds.is_floating_point():
                 raise ValueError("Expected 'edge_type' as a tensor of one integer for each edge")
-            if len(kinds) and "edge_index" in data:
+            if (len(kinds) or types) and "edge_index" in data:
                 edges, kinds = data.edge_index.as_subclass(Tensor).long(), kinds.long()
-                graph = TypedGraph.of_edges(graph, edges, kinds, kinds.unique(), directed)
+                known = kinds.new_tensor(types) if types else kinds.unique()
+                graph = TypedGraph.of_edges(graph, edges, kinds, known, directed)
         return cls(data, graph, given)
 
     @cached_property

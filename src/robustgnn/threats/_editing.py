@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..graph import node_store
+from ..graph import is_collated, node_store
 from ..tasks import FrozenModel, node_list
-from ._base import Changes
+from ._base import Changes, Draw
 from ._canvas import Canvas, Edit
 from ._perturbation import Perturbation
 
@@ -29,6 +29,14 @@ class EditingChanges(Changes):
     @abstractmethod
     def edit(self, ids: Tensor, amounts: Tensor | None = None) -> Edit:
         """What these changes do, in whole or by these amounts."""
+
+    def graph_budgets(self) -> Tensor:
+        """In a batch of graphs, the most changes in each."""
+        raise NotImplementedError(f"{type(self).__name__} is not defined for whole graphs")
+
+    def inside_graphs(self, nodes: Tensor) -> Draw:
+        """In a batch, changes that join no two graphs. Only those under this mask are wanted."""
+        return self.anywhere()
 
     def applied(self, ids: Tensor) -> Any:
         return self.canvas.applied(self.edit(ids))
@@ -60,6 +68,8 @@ class EditingChanges(Changes):
 def node_mask(nodes: Any, canvas: Canvas, name: str = "attackers") -> Tensor:
     """Ids, a mask or the name of one, as a mask over the real nodes that selects at least one."""
     store, count = node_store(canvas.clean), canvas.num_real
+    if is_collated(store) and not isinstance(nodes, str):
+        raise TypeError(f"For whole graphs, give '{name}' as the name of a mask in every graph")
     if isinstance(nodes, str):
         if nodes not in store:
             raise ValueError(f"'{name}' names {nodes!r}, but the data has {list(store.keys())}")
@@ -70,7 +80,7 @@ def node_mask(nodes: Any, canvas: Canvas, name: str = "attackers") -> Tensor:
         raise ValueError(
             str(error).replace("'targets'", f"'{name}'").replace("target", "attacker")
         ) from None
-    if not ids:
+    if not ids and canvas.whole is None:
         raise ValueError(f"'{name}' selects no node, so the attacker can do nothing")
     mask = torch.zeros(count, dtype=torch.bool)
     mask[ids] = True

@@ -70,9 +70,10 @@ class Features(EditingThreat):
         return {}
 
     def on_canvas(self, canvas: Canvas) -> FeatureChanges:
-        columns = Columns(
-            node_store(canvas.clean).get("x"), self.columns, self.one_hot, self.epsilon
-        )
+        if "columns" not in canvas.statistics:
+            x = node_store(canvas.clean).get("x")
+            canvas.statistics["columns"] = Columns(x, self.columns, self.one_hot, self.epsilon)
+        columns = canvas.statistics["columns"]
         if not len(columns):
             raise ValueError(
                 f"{self} leaves no column free to change: those that it may touch are constant, or "
@@ -114,6 +115,13 @@ class FeatureChanges(EditingChanges):
 
     def budget(self, target: int | None) -> int:
         return self.cap * len(self.rows)
+
+    def graph_budgets(self) -> Tensor:
+        return self.cap * self.data.batch[self.rows].bincount(minlength=len(self.data.ptr) - 1)
+
+    def inside_graphs(self, nodes: Tensor) -> Draw:
+        draw = self.anywhere() if self.size > _LISTED else self.near(self.rows)
+        return Draw(draw.sample, min(draw.size, max(_LISTED, 4 * self.budget(None))))
 
     def nodes(self, ids: Tensor) -> Tensor:
         return self.rows[ids // len(self.columns)].unsqueeze(0)

@@ -48,6 +48,7 @@ class Perturbation:
         values: ``[n]``, their new values.
         injected: ``[nodes, features]``, of the appended nodes. Their edges are among ``added``.
         features: The fingerprint of the clean features, if any are changed or injected.
+        edge_types: For one graph of a data set, the values of ``edge_type`` in all of them.
     """
 
     added: Tensor
@@ -68,6 +69,7 @@ class Perturbation:
     values: Tensor = field(default_factory=lambda: torch.zeros(0))
     injected: Tensor | None = None
     features: str | None = None
+    edge_types: list[int] | None = None
 
     def __post_init__(self) -> None:
         if self.relation is not None:
@@ -159,7 +161,9 @@ class Perturbation:
         held |= {"edge_weight"} if "adj_t" in held else set()
         given = {name: value for name, value in self.new_edge.items() if name in held}
         typed, injected = self.added_type is not None, self.injected
-        canvas = Canvas(data, None, self.relation, self.directed or None, given, typed)
+        canvas = Canvas(
+            data, None, self.relation, self.directed or None, given, typed, self.edge_types
+        )
         if self.features is not None and self.features != canvas.feature_fingerprint:
             raise ValueError(
                 "This perturbation was made for other features: their fingerprints differ. Apply "

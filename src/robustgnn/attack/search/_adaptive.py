@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import torch
@@ -12,11 +12,12 @@ from torch_geometric.data import Data
 from ..._random import seeded
 from ...graph import check_count
 from ...tasks import NodeClassification
-from ...threats import Draw, EdgeChanges
+from ...threats import Draw, EdgeChanges, GraphChanges
 from .._base import Attack, Finder, Found, Goal, Setting
 from .._best_of import NO_GRADIENT, BestOf, Harm, NoGradient
 from ..surrogate import Nettack
 from ._descent import AnnealedDescent
+from ._graphs import EachGraph, by_chance, by_gradient, grow, swap
 from ._objective import Objective
 from ._steps import at_random, climb, evolve, steepest
 from ._thorough import thorough
@@ -45,16 +46,22 @@ class AdaptiveAttack(Attack):
 
     The result's ``winner`` and ``scores`` tell how each did.
 
+    In a data set of graphs, each graph keeps the worst of ``"gradient"``, which adds the steepest
+    changes, ``"descent"``, and swaps of single changes: ``"refined"`` and ``"gradient-free"``.
+
     Args:
         epochs: Steps for each global attack but the transferred one; twice as many to refine.
             Features take a quarter of them, and injection half.
         block_size: How many changes hold a gradient at once; at least 20 times the budget is used.
-        tries: How many candidates the real model scores in each step of a targeted attack.
+        tries: How many candidates the real model scores in each step of a targeted attack, or of
+            one on whole graphs.
     """
 
     epochs: int = 60
     block_size: int = 60_000
     tries: int = 4
+
+    takes_graphs = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -62,6 +69,8 @@ class AdaptiveAttack(Attack):
             check_count(name, getattr(self, name))
 
     def prepare(self, setting: Setting) -> Finder:
+        if isinstance(setting.changes, GraphChanges):
+            return lambda goal: self._all_graphs(EachGraph(setting, goal, self.mask), goal)
         stage = setting.frozen.stage
         settled = stage.settled() if stage else None
         transfer = cache(partial(self._transfer, setting))
@@ -124,6 +133,30 @@ class AdaptiveAttack(Attack):
         if not self._open(objective, partial(self._descend, best, goal, near, near.size)):
             rank = steepest(objective, near)
             best.add("gradient", climb(objective, goal.budget, rank, self.tries))
+
+    def _all_graphs(self, objective: EachGraph, goal: Goal) -> Found:
+        rounds, notes = math.ceil(self.epochs / 15), []
+        if not objective.is_faithful(goal.changes.anywhere().sample(goal.changes.num_nodes)):
+            notes.append(_ROUGH_GRADIENT)
+        try:
+            objective.name = "gradient"
+            grow(objective, by_gradient(objective), self.tries)
+            objective.name = "descent"
+            draw, epochs = objective.open().anywhere(), 2 * rounds
+            descent = AnnealedDescent(objective, draw, draw.size, epochs, epochs, False, draws=0)
+            descent.run(goal.budget, range(epochs))
+            objective.name = "refined"
+            for _ in range(rounds):
+                swap(objective, by_gradient(objective), self.tries)
+        except NoGradient:
+            if objective.name == "gradient":  # later, it is only that the graphs left have none
+                notes.append(NO_GRADIENT)
+        objective.name = "gradient-free"
+        if notes:  # the gradient was no guide
+            grow(objective, by_chance, 4 * self.tries)
+        for _ in range(8 * rounds if notes else math.ceil(rounds / 2)):
+            swap(objective, by_chance, self.tries)
+        return replace(objective.found(objective.best.ids), notes=notes)
 
     def _epochs(self, goal: Goal) -> int:
         return max(math.ceil(self.epochs * goal.changes.effort), min(self.epochs, 6))

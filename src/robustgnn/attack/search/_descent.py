@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
@@ -13,8 +13,6 @@ from torch import Tensor
 from ..._files import fingerprint
 from ...threats import IDLE, Draw, EdgeChanges
 from ._objective import Objective
-
-_FINAL_DRAWS = 19
 
 
 class _Block(NamedTuple):
@@ -34,12 +32,14 @@ class Descent:
     Args:
         draw: New changes for the block.
         renewals: The number of steps in which idle changes are replaced.
+        draws: How many random roundings are tried at the end.
     """
 
     objective: Objective
     draw: Draw
     block_size: int
     renewals: int
+    draws: int = field(default=19, kw_only=True)
 
     def loss(self, logits: Tensor) -> Tensor:
         """What the gradient raises."""
@@ -89,7 +89,7 @@ class Descent:
                 block = self._renewed(block, size)
             elif epoch == self.renewals - 1:
                 block = best
-        return max(changes.roundings(*best, budget, _FINAL_DRAWS), key=merit)
+        return max(changes.roundings(*best, budget, self.draws), key=merit)
 
     def _filled(self, ids: Tensor, amounts: Tensor, size: int) -> _Block:
         """A block of these changes, and new idle ones."""

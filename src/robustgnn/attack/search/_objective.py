@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ...tasks import METRICS, NodeClassification
 from ...threats import Changes, Draw, Weakness
-from .._base import Goal, Setting
+from .._base import Found, Goal, Setting
 from .._best_of import Harm, NoGradient, gradient, typical_margin
 
 _MASKED = 1e3
@@ -107,6 +107,10 @@ class Objective:
             return harms
         scores = (self.score(self.changes.logits(self._real_model, ids)) for ids in trials)
         return [Harm(-score, harm.loss) for score, harm in zip(scores, harms, strict=True)]
+
+    def found(self, ids: Tensor) -> Found:
+        """The result of a search that ended at these changes."""
+        return Found(ids)
 
     def near(self) -> Draw:
         """Draws changes close to the examples, which are few."""

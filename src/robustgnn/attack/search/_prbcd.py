@@ -11,6 +11,7 @@ from ...tasks import margins
 from .._base import Attack, Finder, Found, Goal, Setting
 from .._best_of import NoGradient
 from ._descent import PlainDescent
+from ._graphs import objective_for
 from ._objective import Objective
 
 _LOSSES = {
@@ -44,6 +45,8 @@ class PRBCD(Attack):
     lr: float = 1000.0
     loss: str | None = None
 
+    takes_graphs = True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         check_count("block_size", self.block_size)
@@ -56,7 +59,7 @@ class PRBCD(Attack):
         name, num_nodes = type(setting.frozen.model).__name__, setting.changes.num_nodes
 
         def find(goal: Goal) -> Found:
-            objective, is_global = Objective(setting, goal, self.mask), goal.target is None
+            objective, is_global = objective_for(setting, goal, self.mask), goal.target is None
             draw = goal.changes.anywhere() if is_global else objective.near()
             size, renewals = min(self.block_size, draw.size), self.epochs * 4 // 5
             rate = self.lr / num_nodes * (min(len(objective.labels) / _FEW, 1) if is_global else 1)
@@ -66,7 +69,8 @@ class PRBCD(Attack):
                 if not objective.is_faithful(draw.sample(num_nodes)):
                     raise NoGradient("some step ignores the edge weights, so its gradient is wrong")
                 starts = [ids for _, ids in goal.changes.openings(objective.weakness).values()]
-                return Found(descent.run(goal.budget, self.steps(self.epochs, goal), *starts[:1]))
+                steps = self.steps(self.epochs, goal)
+                return objective.found(descent.run(goal.budget, steps, *starts[:1]))
             except NoGradient as error:
                 raise NoGradient(
                     f"PRBCD cannot attack {name}: {error}. That is no sign of robustness. Pass "

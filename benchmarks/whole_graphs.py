@@ -69,15 +69,18 @@ def peers(graphs: list[Data], options: argparse.Namespace) -> None:
     print(f"All 400: clean {score(model, test):.1%}, attacked {score(model, test, found):.1%}")
     print(f"The first {count}: clean {score(model, test[:count]):.1%}")
     print(f"AdaptiveAttack: {score(model, test[:count], found[:count]):.1%}, {seconds:.1f} s")
+    ours = torch.tensor([score(model, [test[at]], found[at]) for at in range(count)])
     for kind in (GRBCDAttack, PRBCDAttack):
-        right, start = 0, time.process_time()
+        attacked, start = [], time.process_time()
         for graph in test[:count]:
             block = min(graph.num_nodes * (graph.num_nodes - 1) // 2, 2000)
             attack = kind(model, block_size=max(block, 3), log=False)
             edges, _ = attack.attack(graph.x, graph.edge_index, graph.y, 2)
-            right += int(model(graph.x, edges).argmax() == graph.y)
+            attacked.append(Data(graph.x, edges, y=graph.y))
         seconds = (time.process_time() - start) * len(test) / count
-        print(f"{kind.__name__}: {right / count:.1%}, {seconds:.1f} s scaled to 400 graphs")
+        print(f"{kind.__name__}: {score(model, attacked):.1%}, {seconds:.1f} s scaled to 400")
+        theirs = torch.tensor([score(model, [graph]) for graph in attacked])
+        print(f"  broken by it alone: {(theirs < ours).sum()}, by ours: {(ours < theirs).sum()}")
 
 
 def defences(graphs: list[Data], options: argparse.Namespace) -> None:

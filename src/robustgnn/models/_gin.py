@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -81,12 +82,8 @@ class GIN(DeepSets):
         super().__init__(*widths, temperature=temperature, **options)  # type: ignore[misc]
         self.edge_dim = edge_dim
         for at, layer in enumerate(self.layers):
-            own = _aggregation("aggr", aggr, temperature)
-            conv = (
-                GINEConv(layer, edge_dim=edge_dim, aggr=own)
-                if edge_dim
-                else GINConv(layer, aggr=own)
-            )
+            kind = partial(GINEConv, edge_dim=edge_dim) if edge_dim else GINConv
+            conv = kind(layer, aggr=_aggregation("aggr", aggr, temperature))
             self.layers[at] = nn.separate_ego(conv) if separate_ego else conv
 
     def forward(  # type: ignore[override]

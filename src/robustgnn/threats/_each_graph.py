@@ -77,8 +77,8 @@ class GraphChanges(JointChanges):
 
         return self._by_part(ids, slopes, sizes)
 
-    def anywhere(self) -> Draw:
-        nodes = self.drawn[self.data.batch]
+    def _at(self, nodes: Tensor) -> Draw:
+        nodes = nodes & self.drawn[self.data.batch]
         draw = self._draw([part.inside_graphs(nodes) for part in self.parts])
 
         def sample(count: int) -> Tensor:
@@ -87,9 +87,12 @@ class GraphChanges(JointChanges):
 
         return Draw(sample, draw.size)
 
+    def anywhere(self) -> Draw:
+        return self._at(torch.ones_like(self.data.batch, dtype=torch.bool))
+
     def near(self, nodes: Tensor) -> Draw:
-        graphs = torch.zeros_like(self.drawn).index_fill(0, self.data.batch[nodes], True)
-        return self.drawing_from(graphs).anywhere()
+        mask = torch.zeros_like(self.data.batch, dtype=torch.bool)
+        return self._at(mask.index_fill(0, nodes, True))
 
     def promising(self, weakness: Weakness) -> Draw:
         return self.anywhere()

@@ -108,9 +108,7 @@ class EdgeChanges(EditingChanges):
     def graph_budgets(self) -> Tensor:
         budget, batch, graph = self._budget, self.data.batch, self.graph
         if isinstance(budget, Mapping | str):
-            raise ValueError(
-                f"Expected a number or a share of flips for each graph, got {budget!r}"
-            )
+            raise ValueError(f"Expected a number or share of flips for each graph, got {budget!r}")
         owners, count = batch[graph.edge_pairs[0]], len(self.data.ptr) - 1
         edges = owners.bincount(minlength=count)
         if isinstance(budget, Integral):
@@ -122,25 +120,31 @@ class EdgeChanges(EditingChanges):
         return (edges.cpu().double() * budget + 1e-6).long().to(self.device)
 
     def inside_graphs(self, nodes: Tensor) -> Draw:
-        """Edges to remove, and pairs of a node under the mask with any other of its graph."""
+        """Edges to remove at the nodes under the mask, and pairs of those with others of their
+        graph. Each graph gets a share by its size, however few of its nodes are under the mask."""
         batch, ptr = self.data.batch, self.data.ptr
-        removable = self._removable[nodes[self.graph.pairs(self._removable)[0]]]
+        removable = self._removable[nodes[self.graph.pairs(self._removable)].any(0)]
         own = (nodes if self.attackers is None else nodes & self.attackers).nonzero().flatten()
-        may_add = self.mode != "remove" and len(own) > 0
+        graphs = batch[own]
+        start, size = ptr[graphs], ptr.diff()[graphs]
+        shares = size / graphs.bincount()[graphs]
+        total = 0 if self.mode == "remove" else round(float(shares.sum()))
 
         def sample(count: int) -> Tensor:
-            if not may_add:
+            if not total:
                 return shuffled(removable)[:count]
             removed = shuffled(removable)[: count // 2]
-            first = own[torch.randint(len(own), (count - len(removed),), device=self.device)]
-            start, size = ptr[batch[first]], ptr.diff()[batch[first]]
-            step = 1 + torch.randint_like(first, 2**31) % (size - 1).clamp(min=1)
-            pairs = torch.stack([first, start + (first - start + step) % size])
-            pairs = pairs.where(torch.randint_like(first, 2) == 0, pairs.flip(0))
+            counts = shares * ((count - len(removed)) / total) + torch.rand_like(shares)
+            at = torch.repeat_interleave(torch.minimum(counts.long(), size - 1))
+            # A node's partners follow one another from a random one on, so that none repeats.
+            steps = torch.randint_like(own, 2**31)[at] + torch.arange(len(at), device=at.device)
+            others = (own[at] - start[at] + 1 + steps % (size[at] - 1)) % size[at] + start[at]
+            pairs = torch.stack([own[at], others])
+            pairs = pairs.where(torch.randint_like(at, 2) == 0, pairs.flip(0))
             added = between(self.graph, pairs[0], pairs[1], self.view.only_type)
             return torch.cat([removed, self.allowed(added)])
 
-        return Draw(sample, len(removable) + may_add * _PARTNERS * int(nodes.sum()))
+        return Draw(sample, len(removable) + _PARTNERS * total)
 
     def nodes(self, ids: Tensor) -> Tensor:
         return self.graph.pairs(ids)

@@ -48,6 +48,7 @@ class AdaptiveAttack(Attack):
 
     In a data set of graphs, each graph keeps the worst of ``"gradient"``, which adds the steepest
     changes, ``"descent"``, and swaps of single changes: ``"refined"`` and ``"gradient-free"``.
+    Graphs that come close to a wrong class get a second, longer round.
 
     Args:
         epochs: Steps for each global attack but the transferred one; twice as many to refine.
@@ -141,21 +142,23 @@ class AdaptiveAttack(Attack):
         try:
             objective.name = "gradient"
             grow(objective, by_gradient(objective), self.tries)
-            objective.name = "descent"
-            draw, epochs = objective.open().anywhere(), 2 * rounds
-            descent = AnnealedDescent(objective, draw, draw.size, epochs, epochs, False, draws=0)
-            descent.run(goal.budget, range(epochs))
-            objective.name = "refined"
-            for _ in range(rounds):
-                swap(objective, by_gradient(objective), self.tries)
+            for objective.only_close, epochs in ((False, 2 * rounds), (True, 5 * rounds)):
+                objective.name, draw = "descent", objective.draw()
+                descent = AnnealedDescent(
+                    objective, draw, draw.size, epochs, epochs, False, draws=0
+                )
+                descent.run(goal.budget, range(epochs))
+                objective.name = "refined"
+                for at in range(rounds):
+                    swap(objective, by_gradient(objective), self.tries, nearby=at % 4 != 2)
         except NoGradient:
             if objective.name == "gradient":  # later, it is only that the graphs left have none
                 notes.append(NO_GRADIENT)
-        objective.name = "gradient-free"
+        objective.name, objective.only_close = "gradient-free", False
         if notes:  # the gradient was no guide
             grow(objective, by_chance, 4 * self.tries)
-        for _ in range(8 * rounds if notes else math.ceil(rounds / 2)):
-            swap(objective, by_chance, self.tries)
+        for at in range(8 * rounds if notes else math.ceil(rounds / 2)):
+            swap(objective, by_chance, self.tries, nearby=at % 2 == 1)
         return replace(objective.found(objective.best.ids), notes=notes)
 
     def _epochs(self, goal: Goal) -> int:

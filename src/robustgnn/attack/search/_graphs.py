@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ...graph import pointers
 from ...tasks import METRICS, margins
-from ...threats import GraphChanges, shuffled
+from ...threats import Draw, GraphChanges, shuffled
 from .._base import Found, Goal, Setting
 from ._objective import Objective
 
@@ -38,6 +38,7 @@ class EachGraph(Objective):
 
     Attributes:
         name: The search that is running, for the result's ``winner``.
+        only_close: Search only the graphs that have lost half of their margin.
     """
 
     changes: GraphChanges
@@ -48,6 +49,7 @@ class EachGraph(Objective):
         self.metric, self.weights = METRICS["accuracy"], torch.ones_like(self.weights)
         self.best = _Lowest(self.changes, self.changes.none(), self.margins(self.clean))
         self.name = ""
+        self.only_close = False
         self._winners: dict[int, str] = {}
 
     def margins(self, logits: Tensor) -> Tensor:
@@ -70,8 +72,17 @@ class EachGraph(Objective):
 
     def open(self) -> GraphChanges:
         """The changes, drawn from the graphs where more harm can still lower the score."""
-        is_wrong = self.best.margin < -1e-3 * self.scale  # by more than rounding
-        return self.changes.drawing_from(~(is_wrong & self._stops_when_wrong))
+        margin = self.best.margin
+        is_open = ~((margin < -1e-3 * self.scale) & self._stops_when_wrong)  # beyond rounding
+        if self.only_close:
+            is_open &= 2 * margin < self.margins(self.clean)
+        return self.changes.drawing_from(is_open)
+
+    def draw(self) -> Draw:
+        """Candidates in the :meth:`open` graphs. The fewer those are, the more each gets."""
+        changes = self.open()
+        draw, share = changes.anywhere(), float(changes.drawn[changes.data.batch].float().mean())
+        return Draw(draw.sample, int(draw.size / max(1.5 * share, 0.2)))
 
 
 Scores = Callable[[Tensor, Tensor], Tensor]
@@ -97,24 +108,26 @@ def grow(objective: EachGraph, scores: Scores, tries: int) -> None:
     budgets = torch.stack(objective.changes.caps).sum(0)
     ids, steps = objective.changes.none(), min(int(budgets.max()), _STEPS)
     for _ in range(steps):
-        ids = _extended(objective, ids, -(-budgets // steps), scores, tries)
+        ids = _extended(objective, ids, -(-budgets // steps), objective.draw(), scores, tries)
 
 
-def swap(objective: EachGraph, scores: Scores, tries: int) -> None:
-    """Takes a few of each graph's best changes back, and tries others in their place."""
-    changes, ids = objective.changes, shuffled(objective.best.ids)
+def swap(objective: EachGraph, scores: Scores, tries: int, nearby: bool = False) -> None:
+    """Takes a few of each graph's best changes back, and tries others in their place: any or, if
+    ``nearby``, those that share a node with one of the best."""
+    changes, ids = objective.open(), shuffled(objective.best.ids)
+    draw = changes.near(changes.nodes(ids).flatten()) if nearby else objective.draw()
     budgets = torch.stack(changes.caps).sum(0)
-    sizes = -(-budgets // _STEPS)
-    graphs = changes.graphs(ids)
-    _extended(objective, ids[_ranks(graphs) < (budgets - sizes)[graphs]], sizes, scores, tries)
+    sizes, graphs = -(-budgets // _STEPS), changes.graphs(ids)
+    _extended(
+        objective, ids[_ranks(graphs) < (budgets - sizes)[graphs]], sizes, draw, scores, tries
+    )
 
 
 def _extended(
-    objective: EachGraph, ids: Tensor, sizes: Tensor, scores: Scores, tries: int
+    objective: EachGraph, ids: Tensor, sizes: Tensor, draw: Draw, scores: Scores, tries: int
 ) -> Tensor:
     """``ids`` and, in each graph, the most harmful of several groups of that many more changes."""
     changes = objective.open()
-    draw = changes.anywhere()
     ids = ids[changes.drawn[changes.graphs(ids)]]
     if not len(ranked := changes.addable(ids, draw.sample(draw.size).unique())):
         return ids

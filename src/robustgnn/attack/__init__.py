@@ -3,6 +3,7 @@
 from ..threats import Perturbation
 from ._base import Attack, Found, Goal, Setting
 from ._random import DICE, RandomFlips
+from ._rewire import Rewire
 from ._stand_ins import provide_surrogates as provide_surrogates
 from ._targets import select_targets
 from .metapath import MetapathFGSM
@@ -22,6 +23,7 @@ __all__ = [
     "Objective",
     "Perturbation",
     "RandomFlips",
+    "Rewire",
     "Setting",
     "TransferredPRBCD",
     "select_targets",

@@ -15,7 +15,7 @@ from .._ranks import Ranks
 from ..certify import check_settings, randomized_smoothing
 from ..tasks import node_list, task_for
 from ..training import fit
-from . import _data, _outputs
+from . import _data, _outputs, _threats
 from ._factories import recipe
 
 ATTACKS = {
@@ -43,6 +43,7 @@ def audit(args: Namespace) -> None:
                 "--trained needs --models module:factory, which returns a trained model"
             )
         models |= {name: evaluation.build_model(models[name], data, 0) for name in factories}
+    is_targeted = bool(args.targets) or args.attack == "nettack" or isinstance(data, HeteroData)
     report = evaluation.audit(
         models,
         data,
@@ -51,6 +52,9 @@ def audit(args: Namespace) -> None:
         relation=args.relation,
         seeds=args.seeds,
         budgets=args.budgets,
+        threats=args.threats and [_threats.threat(t, data, is_targeted) for t in args.threats],
+        inductive=args.inductive,
+        unseen=None if args.unseen is None else _threats.nodes(args.unseen, data),
         tests=args.tests,
         certify=args.certify and _noise(args),
         attack=args.attack,

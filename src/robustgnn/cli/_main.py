@@ -16,7 +16,8 @@ import torch.distributed as dist
 from .. import __version__, models
 from ..evaluation import ATTACKS, TESTS
 from ..tasks import METRICS
-from . import _commands, _data, _info
+from . import _commands, _data, _info, _threats
+from ._threats import budget
 
 _EXIT_CODES = (
     "Exit codes: 0 done; 1 it ran, but something failed; 2 bad arguments or input; 130 interrupted."
@@ -34,18 +35,12 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: error: {message}\n")
 
 
-def budget(text: str) -> int | float | str:
-    if text.endswith("%"):
-        return round(float(text[:-1]) / 100, 12)
-    return text if text == "degree" else int(text) if text.isdecimal() else float(text)
-
-
 def class_weight(text: str) -> str | list[float]:
     return text if text == "balanced" else [float(weight) for weight in text.split(",")]
 
 
 def _parser() -> argparse.ArgumentParser:
-    about = "Measure how a graph neural network holds up against adversarial edge changes."
+    about = "Measure how a graph neural network holds up against an attacker."
     parser = _Parser("robustgnn", description=about, epilog=_EXIT_CODES)
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="command")
@@ -90,8 +85,20 @@ def _parser() -> argparse.ArgumentParser:
     add("--models", nargs="+", metavar="MODEL", help=f"default: {plain}, or {typed}")
     add("--seeds", type=int, default=3, help="how many (default: 3)")
     add("--budgets", nargs="+", type=budget, help=f"each {sizes} (default: 5%%)")
+    add("--threats", nargs="+", metavar="THREAT", help=_threats.HELP)
+    add("--inductive", action="store_true", help="keep the scored nodes out of training")
+    add(
+        "--unseen",
+        metavar="NODES",
+        help="the nodes that the trained models never saw, as a mask's name or a text file of "
+        "ids from 0; implies --inductive",
+    )
     add("--tests", nargs="+", choices=["clean", *TESTS], help="default: all that suit the graph")
-    add("--attack", choices=ATTACKS, help="to transfer (default: the best for each test)")
+    add(
+        "--attack",
+        choices=ATTACKS,
+        help="the only one for evasion and poisoning (default: the worst that suit)",
+    )
     add("--targets", type=int, metavar="COUNT", help="attack so many random test nodes, each alone")
     add("--certify", action="store_true", help="also certify each model, with the next options")
     noise(add)

@@ -3,6 +3,7 @@
 from ._audit import ATTACKS, TESTS, audit
 from ._enlargement import Enlargement, perturbation_enlargement
 from ._homophily import ChangeAnalysis, analyze_changes, homophily_ratio
+from ._inductive import inductive_nodes, training_graph
 from ._recipes import build_model
 from ._report import Report
 from ._results import Cell
@@ -21,6 +22,8 @@ __all__ = [
     "audit",
     "build_model",
     "homophily_ratio",
+    "inductive_nodes",
     "perturbation_enlargement",
     "score",
+    "training_graph",
 ]

@@ -118,6 +118,7 @@ def make_setup(
     fit_options: Mapping[str, Any] | None,
     cache: FilePath | None,
     progress: bool | None,
+    is_inductive: bool,
 ) -> Setup:
     """Reads the graph, and opens the cache. ``target`` is one of the targets, if there are any."""
     task = task_for(data, task, scoring.lead)
@@ -135,7 +136,10 @@ def make_setup(
     def context() -> list[Any]:
         stores = [(getattr(store, "_key", None), dict(store)) for store in data.stores]
         reading = edges.graph.fingerprint, edges.view.new_edge(), dict(edges.view.given)
-        return [stores, reading, task_behaviour(task, data, mask, scoring), options, metapaths]
+        behaviour = task_behaviour(task, data, mask, scoring)
+        return [stores, reading, behaviour, options, metapaths, is_inductive]
 
     store = Store(cache, context)
-    return Setup(data, task, mask, scoring, audited, edges, metapaths, options, store, progress)
+    return Setup(
+        data, task, mask, scoring, audited, edges, metapaths, options, store, progress, is_inductive
+    )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import statistics
 from dataclasses import asdict, replace
 from functools import cache, cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -16,8 +16,10 @@ from ..attack import (
     Metattack,
     Nettack,
     Perturbation,
+    Rewire,
     TransferredPRBCD,
 )
+from ..tasks import NodeClassification
 from ..threats import EdgeChanges
 from ._enlargement import perturbation_enlargement
 from ._homophily import analyze_changes
@@ -26,6 +28,15 @@ from ._threats import AuditedThreat
 
 AUTO_FLIP_PAIRS = 2e10
 """Flips × node pairs: past this, which takes some ten minutes, Metattack runs on request only."""
+REWIRINGS = {"rewire-train": "train_mask", "rewire-val": "val_mask"}
+
+
+class Transfer(NamedTuple):
+    """The settings of evasion or of poisoning."""
+
+    attack: str
+    adaptive: dict[str, Any] | None = None
+    """For poisoning that adapts to the model, the options of the adaptive attack."""
 
 
 class SharedAttacks:
@@ -42,6 +53,14 @@ class SharedAttacks:
         self.nodes: list[int] = targets or setup.task.split(setup.data, setup.mask).tolist()
         self.options: dict[str, Any] = {"seed": seed, "progress": setup.progress}
         self.made: dict[tuple[str, str], list[Perturbation]] = {}
+
+    def names(self, threat: AuditedThreat, setting: Transfer) -> list[str]:
+        """The attacks that a test shares among the models; the transferred one is the first."""
+        is_nodes = isinstance(self.setup.task, NodeClassification)
+        if not is_nodes or (self.setup.relation and not threat.flips_edges):
+            return []
+        rewires = setting.adaptive is not None and threat.flips_edges and self.targets is None
+        return ["prbcd" if threat.needs_prbcd else setting.attack, *(REWIRINGS if rewires else ())]
 
     def flips(self, attack: str, threat: AuditedThreat) -> list[Perturbation]:
         if (attack, threat.label) not in self.made:
@@ -64,8 +83,8 @@ class SharedAttacks:
 
         return {key: list(map(moved, flips)) for key, flips in self.made.items()}
 
-    def adaptive(self, options: dict[str, Any]) -> Attack:
-        if self.setup.relation is None:
+    def adaptive(self, threat: AuditedThreat, options: dict[str, Any]) -> Attack:
+        if self.setup.relation is None or not threat.flips_edges:
             return AdaptiveAttack(mask=self.setup.mask, **self.options, **options)
         return MetapathFGSM(metapaths=self.setup.metapaths, **self.options, **options)
 
@@ -76,6 +95,7 @@ class SharedAttacks:
             "nettack": Nettack,
             "prbcd": partial(TransferredPRBCD, mask=setup.mask),
             "metapath-fgsm": partial(MetapathFGSM, metapaths=setup.metapaths),
+            **{name: partial(Rewire, around=mask) for name, mask in REWIRINGS.items()},
         }
         attack = kinds[name](**self.options)
         return attack(setup.data, threat.threat, targets=self.targets, task=setup.task)
@@ -106,7 +126,7 @@ class SharedAttacks:
 
 
 def default_attacks(setup: Setup, targeted: bool) -> tuple[str, str]:
-    """For evasion and for poisoning: the strongest that this graph and every threat allow."""
+    """For evasion and for poisoning: the strongest that this graph and every budget allow."""
     if setup.relation is not None:
         return "metapath-fgsm", "metapath-fgsm"
     if any(isinstance(t.changes, EdgeChanges) and t.changes.graph.directed for t in setup.threats):
@@ -117,5 +137,6 @@ def default_attacks(setup: Setup, targeted: bool) -> tuple[str, str]:
         Metattack.check_size(setup.data)
     except ValueError:
         return "prbcd", "prbcd"
-    work = max(threat.most for threat in setup.threats) * setup.graph.num_pairs
+    work = max((t.most for t in setup.threats if not t.needs_prbcd), default=0)
+    work *= setup.graph.num_pairs
     return "prbcd", "metattack" if work <= AUTO_FLIP_PAIRS else "prbcd"

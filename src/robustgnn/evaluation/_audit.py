@@ -12,13 +12,13 @@ from .._ranks import Ranks
 from ..graph import RelationName, check_option
 from ..tasks import MetricLike, NodeClassification, Task, task_for
 from ..threats import Threat
-from . import _about, _arguments
-from ._attacks import SharedAttacks, default_attacks
+from . import _about, _arguments, _inductive
+from ._attacks import SharedAttacks, Transfer, default_attacks
 from ._audited import AuditedModel, ModelSource
 from ._measure import Tests
 from ._recipes import Recipe, Train, add_floor, labelled_recipes, training_functions
 from ._report import Report
-from ._results import ATTACKED, TRANSFERRED
+from ._results import ATTACKED
 from ._schedule import Plan, run_cells, share_attacks
 
 TESTS = ATTACKED
@@ -36,6 +36,8 @@ def audit(
     seeds: int | Iterable[int] = 3,
     budgets: Any = None,
     threats: Threat | Iterable[Threat] | None = None,
+    inductive: bool = False,
+    unseen: Any = None,
     tests: Iterable[str] | None = None,
     certify: bool | Mapping[str, Any] = False,
     attack: str | None = None,
@@ -68,13 +70,20 @@ def audit(
             trains the model in place, or returns the trained one.
         seeds: How many, or which. They vary the weights, the attacks and any random targets.
         budgets: One or several, as for an attack; by default 5%, or each target's degree.
-        threats: Such as ``Edges(0.05, new_edge=...)``, beside or in place of ``budgets``.
+        threats: Such as ``[Edges(0.05), Features(2), Injection(60, 20)]``, beside or in place of
+            ``budgets``. Each gets a worst case of its own.
+        inductive: Keep the scored nodes out of training, so that no model wins by remembering its
+            training graph. They are then at most a fifth of the graph, drawn from ``mask``.
+        unseen: The nodes that the trained models never saw, as ids, a mask or a mask's name; or a
+            dict of those by label. It implies ``inductive``, and only such nodes are scored.
+            Without it, an inductive audit marks the trained models and ranks them apart.
         tests: Of ``"evasion"``, ``"poisoning"`` and ``"adaptive"``. The clean test always runs.
             By default all, but for ``HeteroData`` no poisoning, which would train for each target.
         certify: True, or any of ``p_add``, ``p_del``, ``samples`` and ``alpha``.
-        attack: What evasion and poisoning transfer from a GCN: ``"prbcd"``, ``"metattack"`` or
-            ``"nettack"``. By default the strongest that suits the test and the graph.
-            ``HeteroData`` has ``"metapath-fgsm"``, from a HAN.
+        attack: The only attack for evasion and poisoning, transferred from a GCN: ``"prbcd"``,
+            ``"metattack"`` or ``"nettack"``; for ``HeteroData``, ``"metapath-fgsm"`` from a HAN.
+            By default each test takes the strongest that suits the graph, and poisoning is the
+            worst of that, the model's own adaptive attack and :class:`robustgnn.attack.Rewire`.
         targets: Attack and score single nodes: this many random ones, or these ids. Poisoning
             then trains once for each. ``"nettack"`` and ``HeteroData`` imply 60.
         mask: The nodes to score, or to draw the targets from.
@@ -110,6 +119,13 @@ def audit(
     if targets is not None and attack == "metattack":
         raise ValueError("Metattack is a global attack: leave 'targets' out, or use 'nettack'")
     seeds = _arguments.seed_list(seeds)
+    vouched = _inductive.unseen_by_label(unseen, recipes)
+    drawn_from = mask if inductive or unseen is not None else None
+    if drawn_from:
+        given = None if _arguments.is_count(targets) else targets
+        given = _arguments.target_list(given, data, task, mask, 0)
+        data = _inductive.with_scored_mask(data, task, mask, vouched.values(), given)
+        mask = _inductive.SCORED_MASK
     aims = [_arguments.target_list(targets, data, task, mask, seed) for seed in seeds]
     setup = _arguments.make_setup(
         data,
@@ -124,12 +140,14 @@ def audit(
         fit_options=fit_options,
         cache=cache,
         progress=False if ranks.rank else progress,
+        is_inductive=bool(drawn_from),
     )
     defaults = default_attacks(setup, targets is not None)
+    adaptive = dict(sorted((adaptive_options or {}).items()))
     settings: dict[str, Any] = {
-        "evasion": attack or defaults[0],
-        "poisoning": attack or defaults[1],
-        "adaptive": dict(sorted((adaptive_options or {}).items())),
+        "evasion": Transfer(attack or defaults[0]),
+        "poisoning": Transfer(attack) if attack else Transfer(defaults[1], adaptive),
+        "adaptive": adaptive,
         "certified": _arguments.smoothing(certify),
     }
     attacked = [(t, k) for t in _arguments.attack_tests(tests, data, task) for k in setup.threats]
@@ -138,13 +156,14 @@ def audit(
         plan.append(("certified", None))
     sources = {label: ModelSource(setup, r, functions.get(label)) for label, r in recipes.items()}
     by_seed = [SharedAttacks(setup, *pair) for pair in zip(seeds, aims, strict=True)]
-    by_seed[0].adaptive(settings["adaptive"])  # bad options fail now
+    for threat in setup.threats:
+        by_seed[0].adaptive(threat, adaptive)  # bad options fail now
     columns = [(test, threat and threat.label) for test, threat in plan]
     same = setup.graph.fingerprint, setup.scoring.key, list(recipes), seeds, columns, settings
-    ranks.check_same(same, "graph and settings")
+    ranks.check_same((*same, drawn_from, by_seed[0].nodes), "graph and settings")
 
     if recipes.keys() != {floor}:
-        share_attacks(by_seed, [(settings[t], k) for t, k in attacked if t in TRANSFERRED], ranks)
+        share_attacks(by_seed, plan, settings, ranks)
     tested = (
         (label, Tests(AuditedModel(source, attacks.seed), attacks, label == floor))
         for attacks in by_seed
@@ -152,10 +171,13 @@ def audit(
     )
     cells = run_cells(tested, len(seeds) * len(sources), plan, settings, ranks, setup.progress)
     above = [cell for cell in cells if cell.model != floor]
+    about = _about.about(by_seed, sources, plan, settings, _arguments.is_count(targets), drawn_from)
+    about["untested"] = _about.untested(setup.threats, above or cells)
+    about["may_have_seen"] = _about.may_have_seen(about["training"], vouched) if drawn_from else []
     return Report(
         cells,
         floor,
-        _about.about(by_seed, sources, plan, settings, _arguments.is_count(targets)),
+        about,
         [found for attacks in by_seed for found in _about.changes(attacks, above, plan, settings)],
         [_about.constant_cell(constant, attacks) for attacks in by_seed],
     )

@@ -84,7 +84,9 @@ class AuditedModel:
     def _fit(self, model: Module, data: Any, **changed: Any) -> Any:
         options = {"progress": self.setup.progress, **self.setup.fit_options, **changed}
         with all_seeded(self.seed, self.setup.edges.device):
-            return fit(model, data, task=self.task, seed=self.seed, **options)
+            return fit(
+                model, self.setup.for_training(data), task=self.task, seed=self.seed, **options
+            )
 
     def trained_on(self, data: Any) -> Module:
         """A new model, trained on this graph."""
@@ -92,8 +94,9 @@ class AuditedModel:
         if self.source.train is None:
             self._fit(model, data)
             return model
+        data = self.setup.for_training(data).clone()  # the function may edit what it is given
         with all_seeded(self.seed, self.setup.edges.device), torch.enable_grad():
-            result = self.source.train(model, data.clone())  # it may edit what it is given
+            result = self.source.train(model, data)
         parts = result if isinstance(result, tuple) else [result]
         return next((part for part in parts if isinstance(part, Module)), model)
 

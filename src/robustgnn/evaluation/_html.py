@@ -34,13 +34,16 @@ def page(tables: Tables, changes: list[dict[str, Any]]) -> str:
     parts = [
         "<h1>Robustness audit</h1>",
         f"<p>{'<br>'.join(map(escape, summary(tables)))}</p>",
+        *([_table(tables.by_threat()), "<h2>Each test</h2>"] if tables.threats[1:] else []),
         _table(tables.scores(), "lead"),
         "<p>A model under the floor is worse, under attack, than one that ignores the graph.</p>",
         *(f"<p>{escape(note)}</p>" for note in notes(tables)),
     ]
+    if (poisons := tables.poisons())[1:]:
+        parts += ["<h2>Each poison</h2>", _table(poisons)]
     if tables.num_classes:
         parts += ["<h2>Recall of each class</h2>", _table(tables.recalls())]
-    if any(cell.test in ATTACKED for cell in tables.cells):
+    if any(cell.budget is not None for cell in tables.cells):
         keys = [f'<b style="color:{colour}">● {test}</b>' for test, colour in _COLOURS.items()]
         parts += [
             f"<h2>{escape(tables.title)} by budget</h2>",
@@ -134,9 +137,8 @@ def _curves(columns: list[list[Cell]], tables: Tables) -> str:
     floor = score(tables.models[tables.floor]["clean"], metric).mean
     if clean is None:
         return ""
-    budgets: dict[Any, Any] = {
-        c[0].threat_label: c[0].budget for c in columns if c[0].test in ATTACKED
-    }
+    columns = [c for c in columns if c[0].budget is not None]  # other threats share no axis
+    budgets: dict[Any, Any] = {c[0].threat_label: c[0].budget for c in columns}
     places = list(budgets.values())
     if {*map(type, places)} not in ({int}, {float}) or len({*places}) < len(places):
         places = list(range(1, len(budgets) + 1))

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -14,8 +14,9 @@ from torch import Tensor
 
 from ..attack import Perturbation
 from ..certify import Certificate, randomized_smoothing
-from ..tasks import NodeClassification, frozen
-from ._attacks import SharedAttacks
+from ..tasks import frozen
+from ..threats import listed
+from ._attacks import SharedAttacks, Transfer
 from ._audited import AuditedModel
 from ._results import NOT_APPLICABLE, TRANSFERRED
 from ._score import predictions
@@ -33,6 +34,13 @@ def _not_applicable(why: str) -> Fields:
     return {"status": NOT_APPLICABLE, "note": why}
 
 
+def _with_own_ids(data: Any, injected: int) -> Any:
+    """Fake nodes that are there in training are no strangers, so each needs an ``n_id``."""
+    data, real = copy.copy(data), data.n_id[:-injected]
+    data.n_id = torch.cat([real, real.max() + 1 + torch.arange(injected).to(real)])
+    return data
+
+
 @dataclass(frozen=True)
 class Tests:
     """The tests of one model with one seed."""
@@ -40,23 +48,22 @@ class Tests:
     audited: AuditedModel
     attacks: SharedAttacks
     is_floor: bool
+    _adapted: dict[str, list[Perturbation]] = field(default_factory=dict)
 
     def run(self, test: str, threat: AuditedThreat | None, setting: Any) -> Fields:
-        """``setting`` is the transferred attack's name, or the options of the adaptive attack or
-        the certificate."""
+        """``setting`` is a :class:`Transfer`, or the options of the adaptive attack or the
+        certificate."""
         audited = self.audited
-        flips_edges = threat is None or threat.flips_edges
-        if test in TRANSFERRED and not (
-            flips_edges and isinstance(audited.task, NodeClassification)
-        ):
-            return _not_applicable("the transferred attacks flip edges, against node classifiers")
+        through_edges = threat is None or threat.acts_through_edges
+        if threat and test in TRANSFERRED and not self.attacks.names(threat, setting):
+            return _not_applicable("no attack is transferred for this task and threat")
         if audited.source.is_trained and test == "poisoning":
             return _not_applicable("it is never trained")
         if test == "clean":
             return self.clean()
-        if self.is_floor and flips_edges:  # no edge reaches it
+        if self.is_floor and through_edges:  # no edge reaches it
             return _not_applicable("") if test == "certified" else {**self.clean(), "details": {}}
-        if test != "poisoning" and flips_edges and audited.ignores_graph:
+        if test != "poisoning" and through_edges and audited.ignores_graph:
             return _not_applicable("its output ignores the graph that is passed in")
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", _IN_NOTES)
@@ -72,24 +79,45 @@ class Tests:
             "details": setup.scoring.collapse(logits[audited.task.split(setup.data, setup.mask)]),
         }
 
-    def evasion(self, threat: AuditedThreat, attack: str) -> Fields:
+    def evasion(self, threat: AuditedThreat, setting: Transfer) -> Fields:
+        (attack,) = self.attacks.names(threat, setting)
         return self._evaded(threat, self.attacks.flips(attack, threat), attack)
 
-    def poisoning(self, threat: AuditedThreat, attack: str) -> Fields:
-        audited, flips = self.audited, self.attacks.flips(attack, threat)
-        scored = []
+    def poisoning(self, threat: AuditedThreat, setting: Transfer) -> Fields:
+        """The worst of several poisons. The details keep the figure of each."""
+        attacks, metric = self.attacks, self.audited.setup.scoring.key
+        poisons = {name: attacks.flips(name, threat) for name in attacks.names(threat, setting)}
+        if setting.adaptive is not None and not (
+            threat.acts_through_edges and self.audited.ignores_graph
+        ):
+            poisons["adaptive"] = self._adaptive_flips(threat, setting.adaptive)
+        found = {name: self._poisoned(threat, flips, name) for name, flips in poisons.items()}
+        figures = {name: {**each, **each["scores"]}[metric] for name, each in found.items()}
+        worst = found[min(figures, key=figures.__getitem__)]
+        return {**worst, "details": {**worst["details"], "poisons": figures}}
+
+    def _poisoned(self, threat: AuditedThreat, flips: list[Perturbation], attack: str) -> Fields:
+        audited, scored = self.audited, []
         for perturbation in flips:
             data = perturbation.apply(audited.setup.data)
+            if perturbation.injected is not None and "n_id" in data:
+                data = _with_own_ids(data, len(perturbation.injected))
             nodes = self.attacks.nodes if perturbation.target is None else [perturbation.target]
             scored += predictions(audited.trained_on(data), data, (), nodes, audited.task)
         return self._attacked(threat, scored, flips, attack)
 
     def adaptive(self, threat: AuditedThreat, options: dict[str, Any]) -> Fields:
-        audited, attacks = self.audited, self.attacks
-        given: Any = {"model": audited.model, "targets": attacks.targets, "task": audited.task}
-        found = attacks.adaptive(options)(audited.setup.data, threat.threat, **given)
-        flips = list(found.values()) if isinstance(found, Mapping) else [found]
+        flips = self._adaptive_flips(threat, options)
         return self._evaded(threat, flips, Counter(p.winner for p in flips).most_common(1)[0][0])
+
+    def _adaptive_flips(self, threat: AuditedThreat, options: dict[str, Any]) -> list[Perturbation]:
+        """Found once, for both the adaptive test and poisoning."""
+        audited, attacks = self.audited, self.attacks
+        if threat.label not in self._adapted:
+            given: Any = {"model": audited.model, "targets": attacks.targets, "task": audited.task}
+            found = attacks.adaptive(threat, options)(audited.setup.data, threat.threat, **given)
+            self._adapted[threat.label] = listed(found)
+        return self._adapted[threat.label]
 
     def _evaded(self, threat: AuditedThreat, flips: list[Perturbation], attack: Any) -> Fields:
         audited, nodes = self.audited, self.attacks.nodes

@@ -11,12 +11,13 @@ from .._files import FilePath, atomic, stamped, unstamped
 from ..tasks import as_metric
 from ..threats import Threat
 from ._html import page
-from ._results import FAILED, Cell, Score, score, worst
+from ._results import FAILED, Cell, Score, score, under, worst
 from ._scoring import metric_key
 from ._tables import Tables
 from ._wording import notes, summary
 
-_VERSION = 3
+_VERSION = 4
+_WIDTH = 120
 _CLASSES_IN_A_LINE = 10
 
 
@@ -44,14 +45,21 @@ class Report:
         return [cell for cell in self.cells if cell.status == FAILED]
 
     def score(
-        self, model: str, test: str = "worst", budget: Any = None, *, metric: Any = None
+        self,
+        model: str,
+        test: str = "worst",
+        budget: Any = None,
+        *,
+        metric: Any = None,
+        threat: Any = None,
     ) -> Score:
         """The status, mean and standard deviation over seeds of one test, or of the worst.
 
         Args:
             model: A label, or ``"constant"``.
             budget: A budget, a threat, or its label in the table. It may be left out if there was
-                only one.
+                only one, or to get the worst case over all.
+            threat: Another name for ``budget``.
             metric: Any of the six by name, or the function that the audit was given. By default
                 the one that was asked for, and accuracy if none was, whichever leads the table.
         """
@@ -62,18 +70,29 @@ class Report:
         if key not in (stored := ["accuracy", *tables.other_metrics]):
             raise KeyError(f"This audit has no {key!r}. It has {', '.join(stored)}")
         columns = tables.models.get(model, {})
-        if test == "worst" and columns:
+        budget = self._label(budget if threat is None else threat)
+        is_worst = test == "worst" and bool(columns)
+        if is_worst and (budget is None or model == tables.constant_label):
             return worst(columns, key)[1]
-        if isinstance(budget, Threat):
-            labels = {t["threat"]: t["label"] for t in self.about.get("threats", ())}
-            budget = labels.get(repr(budget), budget)
-        found = [cells for cells in columns.values() if cells[0].test == test]
+        found = [cells for cells in columns.values() if is_worst or cells[0].test == test]
         if budget is not None:
             named = [c for c in found if budget in (c[0].threat_label, c[0].threat or c[0].budget)]
             found = named or [cells for cells in found if cells[0].budget == budget]
-        if len(found) != 1:
-            raise KeyError(f"{model!r} has {len(found)} results for {test!r} at {budget=}")
+        if (count := len({cells[0].threat_label for cells in found})) != 1:
+            raise KeyError(f"{model!r} has {count} results for {test!r} at {budget=}")
+        if is_worst:
+            return worst(under(columns, found[0][0].threat_label), key)[1]
         return score(found[0], key)
+
+    def _label(self, threat: Any) -> Any:
+        """The label of a threat of this audit. Anything else is returned as it is."""
+        if not isinstance(threat, Threat):
+            return threat
+        known = self.about.get("threats", ())
+        same = [t for t in known if threat.key and t.get("key") == threat.key]
+        if "..." not in repr(threat):  # which would stand for any long list
+            same += [t for t in known if t["threat"] == repr(threat)]
+        return same[0]["label"] if same else threat
 
     @property
     def _tables(self) -> Tables:
@@ -83,6 +102,10 @@ class Report:
         """The header, a row for each model from the best worst case down, and the constant
         predictor's. The figures are those of the leading metric."""
         return self._tables.scores()
+
+    def threat_table(self) -> list[list[str]]:
+        """The header, then each model's worst case under each threat."""
+        return self._tables.by_threat()
 
     def recall_table(self) -> list[list[str]]:
         """The header, then each model's recall of each class: clean, and in its worst test."""
@@ -102,13 +125,19 @@ class Report:
             _aligned([row[:2] + row[start : start + _CLASSES_IN_A_LINE] for row in recalls], 2)
             for start in range(2, len(recalls[0]), _CLASSES_IN_A_LINE)
         ]
-        parts = self.summary(), _aligned(self.table(), 1), *blocks, self.notes()
+        scores = [_aligned(self.table(), 1)]
+        if self._tables.threats[1:]:
+            scores = [*_wrapped(self.threat_table()), *_wrapped(self.table())]
+        if (poisons := self._tables.poisons())[1:]:
+            scores.append(_aligned(poisons, 2))
+        parts = self.summary(), *scores, *blocks, self.notes()
         return "\n\n".join("\n".join(map(_printable, part)) for part in parts if part)
 
     def to_json(self, path: FilePath | None = None) -> str:
         """Everything, in the versioned form that :meth:`load` reads. Like the other exports, it
         returns the text and, given a path, also writes it there atomically."""
-        return _written(json.dumps(stamped("audit", _VERSION, asdict(self)), indent=1), path)
+        content = {**asdict(self), "worst_cases": self._tables.worst_cases()}
+        return _written(json.dumps(stamped("audit", _VERSION, content), indent=1), path)
 
     def to_csv(self, path: FilePath | None = None) -> str:
         """A row for each cell, then for the constant predictor, with every metric and recall.
@@ -136,6 +165,7 @@ class Report:
         """Reads what :meth:`to_json` wrote."""
         try:
             stored = unstamped("audit", _VERSION, json.loads(Path(path).read_bytes()))
+            stored.pop("worst_cases", None)  # they follow from the cells
             for key in stored.keys() & {"cells", "constant"}:
                 stored[key] = [Cell(**cell) for cell in stored[key]]
             return cls(**stored)
@@ -153,6 +183,20 @@ def _aligned(table: list[list[str]], labels: int) -> list[str]:
         ).rstrip()
         for row in rows
     ]
+
+
+def _wrapped(table: list[list[str]]) -> list[list[str]]:
+    """The table in blocks that fit a wide terminal, each of which starts with its first column."""
+    blocks: list[list[str]] = []
+    start = 1
+    for end in range(2, len(table[0]) + 1):
+        lines = _aligned([row[:1] + row[start:end] for row in table], 1)
+        if blocks and max(map(len, lines)) > _WIDTH:
+            start = end - 1
+            blocks.append(_aligned([[row[0], row[start]] for row in table], 1))
+        else:
+            blocks[-1:] = [lines]
+    return blocks
 
 
 def _printable(text: str) -> str:

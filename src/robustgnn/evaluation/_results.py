@@ -26,7 +26,8 @@ class Cell:
         budget: Of the attack, if there is one.
         status: ``"ok"``, ``"not applicable"`` or ``"failed"``; ``note`` says why.
         accuracy: On the scored nodes, from 0 to 1; for ``"certified"``, the smoothed model's.
-        details: The attack, or the certificate's ``accumulated``, ``mean_radii`` and ``ratios``.
+        details: The attack, and for poisoning the figure under each of the ``poisons``; or the
+            certificate's ``accumulated``, ``mean_radii`` and ``ratios``.
         scores: The other metrics by name, as far as they are defined on the scored nodes.
         recalls: Of each class; None for one that no scored node has.
         threat: The threat's label in the table, where its budget does not tell it.
@@ -101,6 +102,11 @@ def grouped(cells: Iterable[Cell]) -> dict[str, dict[str, list[Cell]]]:
     for cell in cells:
         found[cell.model][column(cell)].append(cell)
     return found
+
+
+def under(columns: dict[str, list[Cell]], threat: str | None) -> dict[str, list[Cell]]:
+    """The columns of the threat with this label, and those without an attack."""
+    return {name: c for name, c in columns.items() if c[0].threat_label in (None, threat)}
 
 
 def worst(columns: dict[str, list[Cell]], metric: str) -> tuple[str, Score]:

@@ -11,7 +11,7 @@ from .._progress import bar
 from .._ranks import Ranks
 from ._attacks import SharedAttacks
 from ._measure import Tests
-from ._results import FAILED, Cell
+from ._results import FAILED, TRANSFERRED, Cell
 from ._threats import AuditedThreat
 
 Plan = list[tuple[str, AuditedThreat | None]]
@@ -19,11 +19,17 @@ Plan = list[tuple[str, AuditedThreat | None]]
 
 
 def share_attacks(
-    by_seed: list[SharedAttacks], wanted: list[tuple[str, AuditedThreat]], ranks: Ranks
+    by_seed: list[SharedAttacks], plan: Plan, settings: dict[str, Any], ranks: Ranks
 ) -> None:
     """Has each transferred attack made on one rank, for all. One process makes them as needed."""
     if ranks.count == 1:
         return
+    wanted = [
+        (name, threat)
+        for test, threat in plan
+        if threat and test in TRANSFERRED
+        for name in by_seed[0].names(threat, settings[test])
+    ]
     for attacks, which in list(product(by_seed, dict.fromkeys(wanted)))[ranks.rank :: ranks.count]:
         with suppress(Exception):  # each cell that needs it will fail, and say why
             attacks.flips(*which)

@@ -8,6 +8,7 @@ from typing import Any
 from ..graph import EdgeType, Relation, SimpleGraph
 from ..tasks import Task
 from ..threats import EdgeChanges
+from ._inductive import training_graph
 from ._scoring import Scoring
 from ._store import Store
 from ._threats import AuditedThreat
@@ -20,6 +21,7 @@ class Setup:
     Attributes:
         task: With the leading metric and the class weights.
         edges: The graph as certificates read it: as the first threat that flips edges does.
+        is_inductive: Whether the nodes under the mask are absent from training.
     """
 
     data: Any
@@ -32,6 +34,11 @@ class Setup:
     fit_options: dict[str, Any]
     store: Store
     progress: bool | None
+    is_inductive: bool
+
+    def for_training(self, data: Any) -> Any:
+        """What training may see of the clean graph, or of a poisoned one."""
+        return training_graph(data, self.mask, task=self.task) if self.is_inductive else data
 
     @property
     def graph(self) -> SimpleGraph:

@@ -45,6 +45,8 @@ def _contents(value: Any) -> Iterator[Any]:
         parts = sorted(value.items(), key=lambda item: repr(item[0]))
     elif isinstance(value, list | tuple | range):
         parts = value
+    elif isinstance(value, slice):
+        parts = (repr(value),)
     elif isinstance(value, set | frozenset):
         parts = sorted(value, key=repr)
     elif dataclasses.is_dataclass(value) and type(value).__module__.startswith("robustgnn."):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 from ..tasks import METRICS
@@ -18,10 +19,11 @@ from ._results import (
     grouped,
     score,
     summed_up,
+    under,
     worst,
 )
 
-PARTLY_TESTED, NOT_POISONED, ONE_CLASS = "*", "^", "!"
+PARTLY_TESTED, NOT_POISONED, ONE_CLASS, MAY_HAVE_SEEN = "*", "^", "!", "?"
 """The marks on a worst case."""
 
 
@@ -30,6 +32,7 @@ class Tables:
 
     Attributes:
         models: The cells by model, then by column; the constant predictor's too.
+        threats: The labels of those that were tested.
         scale: What a figure is multiplied by for display. A user's metric is shown as it is.
     """
 
@@ -41,6 +44,7 @@ class Tables:
         self.floor = floor
         self.about = about
         self.models = dict(grouped([*cells, *constant]))
+        self.threats = list(dict.fromkeys(filter(None, (c.threat_label for c in cells))))
         self.constant_label = constant[0].model if constant else None
         self.metric: str = about.get("metric", "accuracy")
         self.title: str = about.get("metric_title", "Accuracy")
@@ -62,8 +66,10 @@ class Tables:
     def _digits(self) -> int:
         return 1 if self.metric in METRICS else 4
 
-    def worst(self, model: str) -> tuple[str, Score]:
-        return worst(self.models[model], self.metric)
+    def worst(self, model: str, threat: str | None = None) -> tuple[str, Score]:
+        """The lowest test and its figure, under one threat or under all."""
+        columns = self.models[model]
+        return worst(under(columns, threat) if threat else columns, self.metric)
 
     def _missed(self, model: str) -> set[str]:
         """The attacks that another model met, and this one did not."""
@@ -87,19 +93,25 @@ class Tables:
         is_trained = self.about.get("training", {}).get(model) in (INSTANCE, CHECKPOINT)
         not_poisoned = is_trained and "poisoning" in missed
         partly_tested = bool(missed - {"poisoning"} if is_trained else missed)
-        one_class = bool(self.collapse(model))
-        return PARTLY_TESTED * partly_tested + NOT_POISONED * not_poisoned + ONE_CLASS * one_class
+        marks = {
+            PARTLY_TESTED: partly_tested,
+            NOT_POISONED: not_poisoned,
+            ONE_CLASS: self.collapse(model),
+            MAY_HAVE_SEEN: model in self.about.get("may_have_seen", ()),
+        }
+        return "".join(mark for mark, applies in marks.items() if applies)
 
     def ranked(self) -> list[str]:
         """The models from the best worst case down. After them come those that met fewer attacks,
-        those that do no more than give one answer, and the constant predictor."""
+        those that may have seen the scored nodes, those that do no more than give one answer, and
+        the constant predictor."""
 
         def rank(model: str) -> tuple[Any, ...]:
             low = self.worst(model)[1].mean
             is_trivial = not self.collapse(model).get("still_ranks", True)
-            is_partial = PARTLY_TESTED in self.marks(model)
+            apart = [mark in self.marks(model) for mark in (MAY_HAVE_SEEN, PARTLY_TESTED)]
             order = math.inf if low is None else -low
-            return model == self.constant_label, low is None, is_trivial, is_partial, order
+            return model == self.constant_label, low is None, is_trivial, apart, order
 
         return sorted(self.models, key=rank)
 
@@ -128,6 +140,39 @@ class Tables:
             rows.append(row)
         return rows
 
+    def by_threat(self) -> list[list[str]]:
+        rows = [["worst case under", *self.threats]]
+        for model in self.ranked():
+            lows = (self.worst(model, threat)[1] for threat in self.threats)
+            rows.append([model, *(self.text(low) + self.marks(model) for low in lows)])
+        return rows
+
+    def worst_cases(self) -> list[dict[str, Any]]:
+        """The figures of :meth:`by_threat`, each with the test that gave it."""
+        return [
+            {"model": model, "threat": threat, "test": test or None, **low._asdict()}
+            for model in self.ranked()
+            for threat in self.threats
+            for name, low in [self.worst(model, threat)]
+            for test in [name and self.models[model][name][0].test]
+        ]
+
+    def poisons(self) -> list[list[str]]:
+        """The header, and a row for each model and threat that met several poisons."""
+        tried = [
+            cells
+            for model in self.ranked()
+            for cells in self.models[model].values()
+            if len(cells[0].details.get("poisons", ())) > 1
+        ]
+        names = list(dict.fromkeys(name for cells in tried for name in cells[0].details["poisons"]))
+        rows = [["poisoned by", "", *names]]
+        for cells in tried:
+            found = (summed_up(cells, partial(_poisoned, name)) for name in names)
+            texts = ("" if each.status == NOT_APPLICABLE else self.text(each) for each in found)
+            rows.append([cells[0].model, cells[0].threat_label or "", *texts])
+        return rows
+
     def recalls(self) -> list[list[str]]:
         """Means over the seeds in which a class is scored."""
         classes = range(self.num_classes)
@@ -140,6 +185,10 @@ class Tables:
             for title, name in shown.items():
                 rows.append([model, title, *(_recall_text(columns[name], c) for c in classes)])
         return rows
+
+
+def _poisoned(attack: str, cell: Cell) -> float | None:
+    return cell.details["poisons"].get(attack)
 
 
 def _accumulated(cell: Cell) -> float:

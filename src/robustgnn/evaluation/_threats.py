@@ -8,8 +8,20 @@ from numbers import Integral, Real
 from typing import Any
 
 from ..graph import Relation, RelationName, check_count
-from ..threats import Changes, EdgeChanges, Edges, Threat, as_threat
+from ..threats import (
+    Changes,
+    EdgeChanges,
+    Edges,
+    EditingThreat,
+    Features,
+    Injection,
+    Threat,
+    as_threat,
+)
 from ._results import budget_label
+
+KINDS = {"edges": Edges, "features": Features, "injection": Injection}
+_LONGEST_LABEL = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +43,26 @@ class AuditedThreat:
         return isinstance(self.changes, EdgeChanges)
 
     @property
+    def kinds(self) -> list[str]:
+        """Which of :data:`KINDS` it has a part of."""
+        parts = _parts(self.threat)
+        return [name for name, kind in KINDS.items() if any(isinstance(p, kind) for p in parts)]
+
+    @property
+    def acts_through_edges(self) -> bool:
+        """Whether it is known to leave alone a model that reads only each node's own features."""
+        parts = _parts(self.threat)
+        return self.flips_edges or all(isinstance(part, Edges | Injection) for part in parts)
+
+    @property
+    def needs_prbcd(self) -> bool:
+        """Whether it is more than the free flips that Metattack and Nettack know."""
+        changes = self.changes
+        if not isinstance(changes, EdgeChanges):
+            return True
+        return changes.is_limited and not isinstance(changes.graph, Relation)
+
+    @property
     def budget(self) -> Any:
         return _budget(self.threat)
 
@@ -49,6 +81,8 @@ class AuditedThreat:
         found = {
             "label": self.label,
             "threat": repr(self.threat),
+            "key": self.threat.key,
+            "kinds": self.kinds,
             "is_plain": self._is_plain,
             "notes": list(changes.notes),
         }
@@ -75,7 +109,7 @@ def read_threats(
         most = changes.budget(target)
         if not most and isinstance(budget, Real):
             raise ValueError(f"A budget of {budget} is no flip")
-        label = type(threat).__name__ if budget is None else budget_label(budget)
+        label = _label(threat, changes)
         if any(other.label == label for other in found):
             label += f" #{len(found) + 1}"
         found.append(AuditedThreat(threat, changes, label, most))
@@ -83,6 +117,18 @@ def read_threats(
     if len(keys := {graph.key for graph in graphs if isinstance(graph, Relation)}) > 1:
         raise ValueError(f"An audit attacks one relation, got {sorted(keys)}. Run one for each")
     return found
+
+
+def _parts(threat: Threat) -> tuple[Threat, ...]:
+    return threat.parts if isinstance(threat, EditingThreat) else (threat,)
+
+
+def _label(threat: Threat, changes: Changes) -> str:
+    if (budget := _budget(threat)) is not None and isinstance(changes, EdgeChanges):
+        return budget_label(budget) + " limited" * changes.is_limited
+    if isinstance(threat, EditingThreat) and len(repr(threat)) <= _LONGEST_LABEL:
+        return repr(threat)
+    return " + ".join(type(part).__name__ for part in _parts(threat))
 
 
 def _listed(given: Any) -> list[Any]:

@@ -6,7 +6,7 @@ from textwrap import shorten
 from typing import Any
 
 from ._results import CHECKPOINT, FAILED, INSTANCE, NOT_APPLICABLE, OK, OWN_TRAINING
-from ._tables import NOT_POISONED, ONE_CLASS, PARTLY_TESTED, Tables
+from ._tables import MAY_HAVE_SEEN, NOT_POISONED, ONE_CLASS, PARTLY_TESTED, Tables
 
 _TRAINING = {
     OWN_TRAINING: "Trained by your own function: {}.",
@@ -22,6 +22,14 @@ _MARKS = {
         "It has not met poisoning, so its worst case may flatter it. Compare it with the others "
         "column by column."
     ),
+    MAY_HAVE_SEEN: (
+        "It came trained, and may have seen the scored nodes, so it is ranked apart. Name the "
+        "nodes that it never saw with unseen=, or --unseen."
+    ),
+}
+_INDUCTIVE = {
+    True: "Inductive: the scored nodes and their edges were absent from the audit's training.",
+    False: "Not inductive: the scored nodes were in the training graph, without their labels.",
 }
 
 
@@ -41,10 +49,18 @@ def summary(tables: Tables) -> list[str]:
             f"{tables.title} leads and ranks, since {about['largest_class']:.0%} of the nodes have "
             "one class, and accuracy would reward always predicting it."
         )
+    if about.get("inductive") is not None:
+        lines.append(_INDUCTIVE[about["inductive"]])
     lines += _threats(about.get("threats", []))
+    if untested := about.get("untested"):
+        lines.append(f"Kinds of threat that were not tested: {', '.join(untested)}.")
     if attacks := about["attacks"]:
         used = ", ".join(f"{attack} for {test}" for test, attack in attacks.items())
+        if labels := about.get("prbcd_stands_in"):
+            used += f"; but prbcd under {', '.join(labels)}"
         lines.append(f"Transferred from a {'HAN' if relation else 'GCN'}: {used}.")
+    if "poisoning" in attacks and about.get("poisoning_adapts"):
+        lines.append("Poisoning is the worst of that and of poisons that adapt to the defence.")
     if noise := about["smoothing"]:
         lines.append(f"Smoothing: {', '.join(f'{k}={v}' for k, v in noise.items())}.")
     for kind, sentence in _TRAINING.items():
@@ -65,7 +81,11 @@ def _threats(threats: list[dict[str, Any]]) -> list[str]:
             said.append(f"An added edge gets {', '.join(values)}.")
         for sentence in said:
             labels.setdefault(sentence, []).append(threat["label"])
-    named = [f"{t['label']} is {t['threat']}." for t in threats if not t["is_plain"]]
+    named = [
+        f"{t['label']} is {t['threat']}."
+        for t in threats
+        if not t["is_plain"] and t["label"] != t["threat"]
+    ]
     return named + [
         sentence if len(which) == len(threats) else f"{', '.join(which)}: {sentence}"
         for sentence, which in labels.items()
@@ -96,6 +116,8 @@ def notes(tables: Tables) -> list[str]:
         )
     if not any(cell.test == "adaptive" for cell in tables.cells):
         lines.append("No adaptive attack was run, so these figures may overstate a defence.")
+    if "poisoning" in tables.about["attacks"] and not tables.about.get("poisoning_adapts"):
+        lines.append("Poisoning was one attack for every model, so it may overstate a defence.")
     return lines
 
 

@@ -12,6 +12,7 @@ from robustgnn.certify import Certificate
 from robustgnn.cli import main
 from robustgnn.datasets import read_npz
 from robustgnn.evaluation import Report, build_model, score
+from robustgnn.threats import Edges, Features, Injection
 from tests.hetero import IN, WRITES, authors
 from tests.victims import dense, small
 
@@ -44,6 +45,20 @@ def test_audit_keeps_what_worked_and_exits_with_1(capsys):
     report, (out, err) = Report.load("out/report.json"), capsys.readouterr()
     assert str(report) in out and err.count("\n") == 1 and "2 of 6 tests failed" in err
     assert report.score("nets:make", "poisoning", 0.02).mean > 0
+
+
+def test_audit_reads_threats_and_unseen_nodes(tmp_path, capsys):
+    unseen = read_npz("g.npz").test_mask.nonzero().flatten()[:7].tolist()
+    (tmp_path / "new.txt").write_text("\n".join(map(str, unseen)))
+    line = "audit g.npz --models gcn --seeds 1 --epochs 5 --tests clean --out out --threats edges"
+    line += " edges:3,per_node=1,attackers=val_mask+features:epsilon=0.5,columns=0:4 injection:2,3"
+    assert run(f"{line} --unseen new.txt") == 0 and "Inductive:" in capsys.readouterr().out
+    about = Report.load("out/report.json").about
+    both = Edges(3, per_node=1, attackers="val_mask") + Features(epsilon=0.5, columns=slice(0, 4))
+    assert [t["threat"] for t in about["threats"]] == list(
+        map(repr, [Edges(0.05), both, Injection(2, 3)])
+    )
+    assert about["scored_nodes"] == [unseen]
 
 
 def test_attack_and_certify_write_what_they_report(capsys):
@@ -92,6 +107,11 @@ def test_the_commands_take_a_metric_and_a_trained_model(tmp_path, capsys):
         ("audit --metric auc", "roc_auc"),
         ("audit --class-weight 1,2", "'class_weight'"),
         ("audit --budgets lots", "lots"),
+        ("audit --threats words", "edges, features, injection"),
+        ("audit --threats features:2,3", "got '3'"),
+        ("audit --threats edges:mode=cut", "'mode'"),
+        ("audit --unseen new", "no file of node ids"),
+        ("audit --unseen nets.py", "node ids as text"),
         ("attack g.npz --out g.npz", "names the input"),
         ("certify --out nowhere/c", "no folder"),
         ("certify --p-del 40", "'p_del'"),

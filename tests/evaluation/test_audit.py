@@ -51,7 +51,7 @@ def test_the_figures_are_those_of_the_steps_taken_by_hand():
 @pytest.mark.filterwarnings("ignore:.*stopped short")
 def test_each_target_is_scored_on_its_own_graph():
     data, targets = small(), [3, 9, 20]
-    report = quick(["gcn"], data, targets=targets, tests=["evasion", "poisoning"])
+    report = quick(["gcn"], data, targets=targets, attack="nettack", tests=["evasion", "poisoning"])
     graphs = {v: p.apply(data) for v, p in Nettack()(data, "degree", targets=targets).items()}
     for test in ("evasion", "poisoning"):
         right = 0

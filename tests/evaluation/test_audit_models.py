@@ -70,7 +70,7 @@ def test_a_users_training_function_is_used_and_seeded():
     run = partial(quick, [Plain, "gcn"], data, seeds=[4], budgets=1, tests=["poisoning"])
     report = run(train=on_a_copy)
     assert report.score("Plain", "clean").mean == accuracy(model, data)
-    assert [kind for kind, _ in seen] == [Plain] * 2 and abs(seen[0][1] - seen[1][1]) == 2
+    assert [kind for kind, _ in seen] == [Plain] * 5 and abs(seen[0][1] - seen[1][1]) == 2
     assert run(train={"Plain": train}) == report and "own function: Plain." in str(report)
 
 

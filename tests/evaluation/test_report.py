@@ -13,12 +13,12 @@ from robustgnn.evaluation import Report
 STORED = Path(__file__).parents[1] / "stored" / "audit-1.json"
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_a_stored_file_opens_whole_and_prints(version, tmp_path):
     path = STORED.with_name(f"audit-{version}.json")
     stored, report = json.loads(path.read_bytes()), Report.load(path)
     written = json.loads(report.to_json(tmp_path / "again.json"))
-    assert (stored["version"], written["version"]) == (version, 3)
+    assert (stored["version"], written["version"]) == (version, 4)
     for old, new in zip(stored["cells"], written["cells"], strict=True):
         assert old.items() <= new.items()
     assert all(written[key] == stored[key] for key in stored.keys() - {"version", "cells"})

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
+from torch.nn import Module
 from torch_geometric.data import Data, HeteroData
 
 from .._files import FilePath
@@ -111,7 +112,10 @@ def audit(
     functions = training_functions(train, recipes)
 
     typed = isinstance(data, HeteroData)
-    if not typed and "n_id" not in data and all(isinstance(r, str) for r in recipes.values()):
+    is_numbered_here = all(isinstance(recipe, str) for recipe in recipes.values()) or (
+        inductive and unseen is None and not any(isinstance(r, Module) for r in recipes.values())
+    )
+    if not typed and "n_id" not in data and is_numbered_here:
         data = copy.copy(data)  # every graph here has these nodes, whatever their features tell
         data.n_id = task.nodes(data)[0]
     check_option("attack", attack, (None, *(ATTACKS[-1:] if typed else ATTACKS[:-1])))
@@ -151,6 +155,7 @@ def audit(
         "certified": _arguments.smoothing(certify),
     }
     attacked = [(t, k) for t in _arguments.attack_tests(tests, data, task) for k in setup.threats]
+    attacked.sort(key=lambda cell: -1 if cell[1].flips_edges else setup.threats.index(cell[1]))
     plan: Plan = [("clean", None), *attacked]
     if settings["certified"]:
         plan.append(("certified", None))

@@ -60,7 +60,9 @@ def summary(tables: Tables) -> list[str]:
             used += f"; but prbcd under {', '.join(labels)}"
         lines.append(f"Transferred from a {'HAN' if relation else 'GCN'}: {used}.")
     if "poisoning" in attacks and about.get("poisoning_adapts"):
-        lines.append("Poisoning is the worst of that and of poisons that adapt to the defence.")
+        lines.append(
+            "Poisoning is the worst of several attacks, of which some adapt to the defence."
+        )
     if noise := about["smoothing"]:
         lines.append(f"Smoothing: {', '.join(f'{k}={v}' for k, v in noise.items())}.")
     for kind, sentence in _TRAINING.items():

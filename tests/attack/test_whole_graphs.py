@@ -8,7 +8,7 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.nn import GraphConv, RGCNConv, global_add_pool
 from torch_geometric.utils import to_dense_adj
 
-from robustgnn import fit, models
+from robustgnn import audit, fit, models
 from robustgnn.attack import PRBCD, AdaptiveAttack, Perturbation, RandomFlips
 from robustgnn.evaluation import score
 from robustgnn.graph import GraphIndex
@@ -180,6 +180,21 @@ def test_the_floor_feels_features_and_no_edge():
     assert all((p.apply(g).x.sum(1) == 1).all() for p, g in zip(found, listed, strict=True))
 
 
+def test_an_audit_takes_graphs(tmp_path):
+    listed, live = graphs(40, sizes=(4, 7)), Centred()
+    data = {"train": listed[:28], "test": listed[28:]}
+    options = {"fit_options": {"epochs": 2}, "adaptive_options": {"epochs": 8, "tries": 2}}
+    report = audit(
+        {"gin": "gin", "live": live}, data, budgets=2, seeds=1, cache=tmp_path, **options
+    )
+    found = {(cell.model, cell.test): cell.accuracy for cell in report.cells}
+    assert [cell.note for cell in report.cells if cell.status != "ok"] == [] and len(found) == 6
+    assert found["deepsets", "adaptive"] == found["deepsets", "clean"]
+    assert found["live", "clean"] == accuracy_alone(live, data["test"])
+    assert found["live", "adaptive"] == score(live, data, QUICK(data, 2, model=live))
+    assert "the 12 graphs" in str(report) and "An added edge gets edge_attr" in str(report)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -190,6 +205,8 @@ def test_the_floor_feels_features_and_no_edge():
         (lambda g, m: RandomFlips()(g, 1), "not defined for whole graphs"),
         (lambda g, m: score(m, g, QUICK(g, 1, model=m)[1:]), "for each of the 6 graphs"),
         (lambda g, m: score(m, g, QUICK(g, 1, model=m)[::-1]), "another graph"),
+        (lambda g, m: audit(m, g, certify=True), "which are for nodes"),
+        (lambda g, m: audit("gin", g), "needs training"),
         (lambda g, m: score(m, []), "at least one graph"),
         (lambda g, m: fit(m, {"training": g}), "splits among"),
         (lambda g, m: fit(m, [Data(g[1].x, g[1].edge_index)]), "one class in 'y'"),

@@ -7,6 +7,7 @@ from collections.abc import Container
 from contextlib import suppress
 from typing import Any
 
+from ..graph import is_collated
 from ..tasks import NodeClassification
 from ._attacks import SharedAttacks
 from ._audited import ModelSource
@@ -28,7 +29,7 @@ def about(
     setup, count = by_seed[0].setup, len(by_seed[0].nodes)
     is_nodes = isinstance(setup.task, NodeClassification)
     ratio = homophily_ratio(setup.data) if is_nodes and not setup.relation else math.nan
-    unit = "nodes" if is_nodes else "examples"
+    unit = "nodes" if is_nodes else "graphs" if is_collated(setup.data) else "examples"
     if by_seed[0].targets is None:
         scored = f"{'' if drawn_from else 'the '}{count:,} {unit} of {drawn_from or setup.mask}"
     elif targets_are_drawn:
@@ -49,6 +50,7 @@ def about(
             kinds[label] = source.kind
     return {
         "nodes": setup.graph.num_nodes,
+        **({"graphs": len(setup.data.y)} if is_collated(setup.data) else {}),
         "edges": len(setup.graph.edges),
         "graph": setup.graph.fingerprint,
         "relation": setup.relation and list(setup.relation),

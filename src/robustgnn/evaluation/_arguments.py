@@ -19,6 +19,7 @@ from ..graph import (
     check_count,
     check_metapaths,
     check_option,
+    collate,
     default_metapaths,
     node_store,
 )
@@ -33,6 +34,13 @@ from ._store import Store
 from ._threats import read_threats
 
 _SMOOTHING: dict[str, Any] = {"p_add": 0.001, "p_del": 0.4, "samples": 10_000, "alpha": 0.01}
+
+
+def collated(graphs: Any, mask: str, **for_nodes: Any) -> Any:
+    """Graphs to classify as one batch, if none of the options that are for nodes is set."""
+    if given := [name for name, v in for_nodes.items() if v is not None and v is not False]:
+        raise ValueError(f"An audit of whole graphs takes no {given}, which are for nodes")
+    return collate(graphs, mask)
 
 
 def seed_list(seeds: Any) -> list[int]:

@@ -6,11 +6,11 @@ from typing import Any
 
 from torch import Tensor
 from torch.nn import Module
-from torch_geometric.data import Data, HeteroData
+from torch_geometric.data import HeteroData
 
 from .._files import FilePath
 from .._ranks import Ranks
-from ..graph import RelationName, check_option
+from ..graph import RelationName, check_option, holds_graphs
 from ..tasks import MetricLike, NodeClassification, Task, task_for
 from ..threats import Threat
 from . import _about, _arguments, _inductive
@@ -28,7 +28,7 @@ ATTACKS = ("metattack", "nettack", "prbcd", "metapath-fgsm")
 
 def audit(
     models: Mapping[str, Recipe] | Iterable[Recipe] | Recipe,
-    data: Data | HeteroData,
+    data: Any,
     *,
     metric: MetricLike | None = None,
     class_weight: str | Sequence[float] | Tensor | None = None,
@@ -60,7 +60,7 @@ def audit(
             a new model from nothing or from ``(in_channels, out_channels)``, is trained for each
             seed and each poisoned graph.
         data: The raw graph, with ``x``, ``y``, ``train_mask``, the mask to score and, if you have
-            one, ``val_mask``.
+            one, ``val_mask``. Or graphs to classify, as for :func:`robustgnn.tasks.collate`.
         metric: What picks the best epoch, what the attacks lower, and what ranks the models; as
             for :func:`robustgnn.fit`. By default accuracy; but if over 70% of the scored nodes
             have one class, ROC-AUC, or balanced accuracy beyond two classes.
@@ -100,22 +100,30 @@ def audit(
             make the same call, and get the report that one process would.
         progress: Show bars; by default, on a terminal.
     """
+    if of_graphs := holds_graphs(data):
+        options = {"targets": targets, "attack": attack, "certify": certify, "unseen": unseen}
+        data = _arguments.collated(data, mask, inductive=inductive, **options)
     task = task_for(data, task, metric, class_weight)
     ranks = Ranks(distributed)
     recipes = labelled_recipes(models, data)
     constant = "constant"
     while constant in recipes:
         constant += " (baseline)"
-    if not isinstance(task, NodeClassification) and str in map(type, recipes.values()):
+    if isinstance(task, NodeClassification) or (of_graphs and "train_mask" in data):
+        floor = add_floor(recipes, "deepsets" if of_graphs else "mlp")
+    elif str not in map(type, recipes.values()):
+        floor = constant
+    elif of_graphs:
+        raise ValueError("A model by name needs training: pass {'train': ..., 'test': ...}")
+    else:
         raise ValueError(f"The models by name classify nodes, and cannot do {type(task).__name__}")
-    floor = add_floor(recipes) if isinstance(task, NodeClassification) else constant
     functions = training_functions(train, recipes)
 
     typed = isinstance(data, HeteroData)
     is_numbered_here = all(isinstance(recipe, str) for recipe in recipes.values()) or (
         inductive and unseen is None and not any(isinstance(r, Module) for r in recipes.values())
     )
-    if not typed and "n_id" not in data and is_numbered_here:
+    if not (typed or of_graphs) and "n_id" not in data and is_numbered_here:
         data = copy.copy(data)  # every graph here has these nodes, whatever their features tell
         data.n_id = task.nodes(data)[0]
     check_option("attack", attack, (None, *(ATTACKS[-1:] if typed else ATTACKS[:-1])))

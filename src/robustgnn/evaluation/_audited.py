@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import Module
 
 from .._random import seeded
-from ..tasks import NodeClassification, Task, agree, frozen
+from ..tasks import GraphClassification, NodeClassification, Task, agree, frozen
 from ..training import fit
 from . import _behaviour
 from ._recipes import Recipe, Train, all_seeded, build_model, is_factory
@@ -67,7 +67,8 @@ def _for_library_model(task: Task) -> Task:
     """The task without what it says of the output of the user's models. Ours return logits."""
     plain: Any = copy.copy(task)
     plain.output = None
-    plain.read = partial(NodeClassification.read, plain)
+    kind = GraphClassification if isinstance(task, GraphClassification) else NodeClassification
+    plain.read = partial(kind.read, plain)
     return plain
 
 

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ..attack import Perturbation
 from ..certify import Certificate, randomized_smoothing
+from ..graph import is_collated
 from ..tasks import frozen
 from ..threats import listed
 from ._attacks import SharedAttacks, Transfer
@@ -73,6 +74,8 @@ class Tests:
         audited, setup, nodes = self.audited, self.audited.setup, self.attacks.nodes
         with frozen(audited.model, setup.data, audited.task) as held:
             logits, notes = held.clean, held.notes
+        if is_collated(setup.data):  # a graph's logits must not depend on the others
+            logits[nodes] = predictions(audited.model, setup.data, (), nodes, audited.task)[0][0]
         return {
             **setup.scoring.fields(logits[nodes], audited.task.labels(setup.data)[nodes]),
             "note": "; ".join(notes),
@@ -108,7 +111,8 @@ class Tests:
 
     def adaptive(self, threat: AuditedThreat, options: dict[str, Any]) -> Fields:
         flips = self._adaptive_flips(threat, options)
-        return self._evaded(threat, flips, Counter(p.winner for p in flips).most_common(1)[0][0])
+        winners = Counter(p.winner for p in flips if p.winner)
+        return self._evaded(threat, flips, max(winners, key=winners.__getitem__, default=None))
 
     def _adaptive_flips(self, threat: AuditedThreat, options: dict[str, Any]) -> list[Perturbation]:
         """Found once, for both the adaptive test and poisoning."""

@@ -14,7 +14,7 @@ from torch.nn import Module
 from torch_geometric.data import Data, HeteroData
 
 from .._random import seeded
-from ..graph import default_metapaths, node_store
+from ..graph import default_metapaths, is_collated, node_store
 from ..models import create_for, names
 from ..tasks import Task, frozen, task_for
 
@@ -42,7 +42,7 @@ def all_seeded(seed: int, device: torch.device) -> Iterator[None]:
 
 
 def check_recipe(recipe: Any, data: Any) -> None:
-    known = names(isinstance(data, HeteroData))
+    known = names(isinstance(data, HeteroData), graphs=is_collated(data))
     if isinstance(recipe, str) and recipe not in known:
         raise ValueError(
             f"There is no model {recipe!r} for {type(data).__name__}. The names are: "
@@ -110,10 +110,10 @@ def _label(recipe: Any) -> str:
     return recipe if isinstance(recipe, str) else getattr(recipe, "__name__", "model")
 
 
-def add_floor(recipes: dict[str, Recipe]) -> str:
-    """Adds the MLP unless it is there, and returns its label."""
-    floor = next((label for label, recipe in recipes.items() if recipe == "mlp"), "mlp")
-    while recipes.setdefault(floor, "mlp") != "mlp":
+def add_floor(recipes: dict[str, Recipe], name: str) -> str:
+    """Adds the edge-free model of this name unless it is there, and returns its label."""
+    floor = next((label for label, recipe in recipes.items() if recipe == name), name)
+    while recipes.setdefault(floor, name) != name:
         floor += " (floor)"
     return floor
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..graph import EdgeType, Relation, SimpleGraph
 from ..tasks import Task
-from ..threats import EdgeChanges
+from ..threats import EdgeChanges, GraphChanges
 from ._inductive import training_graph
 from ._scoring import Scoring
 from ._store import Store
@@ -29,7 +29,7 @@ class Setup:
     mask: str
     scoring: Scoring
     threats: list[AuditedThreat]
-    edges: EdgeChanges
+    edges: EdgeChanges | GraphChanges
     metapaths: Any
     fit_options: dict[str, Any]
     store: Store

@@ -14,6 +14,7 @@ from ..threats import (
     Edges,
     EditingThreat,
     Features,
+    GraphChanges,
     Injection,
     Threat,
     as_threat,
@@ -78,6 +79,8 @@ class AuditedThreat:
     def about(self) -> dict[str, Any]:
         """For the report."""
         changes = self.changes
+        if isinstance(changes, GraphChanges):
+            changes = next((p for p in changes.parts if isinstance(p, EdgeChanges)), changes)
         found = {
             "label": self.label,
             "threat": repr(self.threat),

@@ -40,8 +40,9 @@ def summary(tables: Tables) -> list[str]:
     nodes = "nodes to classify" if relation else "nodes"
     within = f" in {tuple(relation)}, the only relation attacked" if relation else ""
     unit = "is in %," if tables.scale == 100 else "is as your function returns it,"
+    graphs = f"{about['graphs']:,} graphs" if "graphs" in about else "Graph"
     lines = [
-        f"Graph: {about['nodes']:,} {nodes}, {about['edges']:,} edges{within}.",
+        f"{graphs}: {about['nodes']:,} {nodes}, {about['edges']:,} edges{within}.",
         f"Scored: {about['scored']}. {tables.title} {unit} {spread}.",
     ]
     if tables.metric != "accuracy" and not about["metric_is_asked"]:

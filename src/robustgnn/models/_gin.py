@@ -79,7 +79,7 @@ class GIN(DeepSets):
         temperature: float = 1.0,
         **options: Any,
     ) -> None:
-        super().__init__(*widths, temperature=temperature, **options)  # type: ignore[misc]
+        super().__init__(*widths, temperature=temperature, **options)  # type: ignore[misc,arg-type]
         self.edge_dim = edge_dim
         for at, layer in enumerate(self.layers):
             kind = partial(GINEConv, edge_dim=edge_dim) if edge_dim else GINConv

@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from ..graph import TypedGraph
+from ..graph import SimpleGraph, TypedGraph
 from ._base import Draw, Weakness
 from ._canvas import Canvas
+from ._edge_view import EdgeView
 from ._editing import EditingChanges
 from ._joint import JointChanges
 from ._limits import Limit
@@ -33,6 +34,15 @@ class GraphChanges(JointChanges):
         super().__init__(parts)
         self.caps = [part.graph_budgets() for part in parts]
         self.drawn = torch.ones_like(self.caps[0], dtype=torch.bool)
+
+    @property
+    def view(self) -> EdgeView:
+        return self.canvas.view
+
+    @property
+    def graph(self) -> SimpleGraph:
+        """All the graphs as one."""
+        return self.view.graph
 
     def graphs(self, ids: Tensor) -> Tensor:
         """The graph that each change is in."""
@@ -102,7 +112,7 @@ class GraphChanges(JointChanges):
 
     def result(self, ids: Tensor, **details: Any) -> list[Perturbation]:  # type: ignore[override]
         """A :class:`Perturbation` for each graph, in that graph's own node ids."""
-        whole, graph = super().result(ids, **details), self.canvas.view.graph
+        whole, graph = super().result(ids, **details), self.graph
         batch, ptr = self.data.batch, self.data.ptr
 
         def by_graph(nodes: Tensor, *others: Tensor | None) -> list[Any]:

@@ -51,7 +51,7 @@ class Centred(Net):
 
 
 def margin(model, graph):
-    out = model(Batch.from_data_list([graph])).flatten().detach()
+    out = model(graph).flatten().detach()
     return float(out[graph.y] - out[1 - graph.y])
 
 

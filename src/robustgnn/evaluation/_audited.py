@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import Module
 
 from .._random import seeded
-from ..tasks import NodeClassification, Task, agree, frozen
+from ..tasks import GraphClassification, NodeClassification, Task, agree, frozen
 from ..training import fit
 from . import _behaviour
 from ._recipes import Recipe, Train, all_seeded, build_model, is_factory
@@ -67,7 +67,8 @@ def _for_library_model(task: Task) -> Task:
     """The task without what it says of the output of the user's models. Ours return logits."""
     plain: Any = copy.copy(task)
     plain.output = None
-    plain.read = partial(NodeClassification.read, plain)
+    kind = GraphClassification if isinstance(task, GraphClassification) else NodeClassification
+    plain.read = partial(kind.read, plain)
     return plain
 
 
@@ -84,7 +85,9 @@ class AuditedModel:
     def _fit(self, model: Module, data: Any, **changed: Any) -> Any:
         options = {"progress": self.setup.progress, **self.setup.fit_options, **changed}
         with all_seeded(self.seed, self.setup.edges.device):
-            return fit(model, data, task=self.task, seed=self.seed, **options)
+            return fit(
+                model, self.setup.for_training(data), task=self.task, seed=self.seed, **options
+            )
 
     def trained_on(self, data: Any) -> Module:
         """A new model, trained on this graph."""
@@ -92,8 +95,9 @@ class AuditedModel:
         if self.source.train is None:
             self._fit(model, data)
             return model
+        data = self.setup.for_training(data).clone()  # the function may edit what it is given
         with all_seeded(self.seed, self.setup.edges.device), torch.enable_grad():
-            result = self.source.train(model, data.clone())  # it may edit what it is given
+            result = self.source.train(model, data)
         parts = result if isinstance(result, tuple) else [result]
         return next((part for part in parts if isinstance(part, Module)), model)
 

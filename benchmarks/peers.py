@@ -90,7 +90,10 @@ def padded_by_degree(graph: CSRGraph) -> list[Group]:
         rows = (classes == value).nonzero()[:, 0]
         slots = torch.arange(int(degree[rows].max()), device=rows.device)
         edges = graph.indptr[rows, None] + slots.minimum(degree[rows, None] - 1)
-        groups.append((rows, graph.col[edges], graph.weight[edges] * (slots < degree[rows, None])))
+        group = rows, graph.col[edges], graph.weight[edges] * (slots < degree[rows, None])
+        # Under 26 rows, cdist's backward pass on a GPU crashes once its buffer has 2³¹ entries.
+        most = 2**24 // len(slots) ** 2 if len(slots) < 26 else len(rows)
+        groups += zip(*(part.split(most) for part in group), strict=True)
     return groups
 
 

@@ -11,6 +11,7 @@ from torch_geometric import nn as pyg
 from robustgnn import fit, models, ops
 from robustgnn.certify import randomized_smoothing
 from robustgnn.graph import SimpleGraph
+from robustgnn.nn import GuardAttention
 from tests import dense as formulas
 from tests.victims import dense, gcn_normalized, small
 
@@ -106,6 +107,23 @@ def test_gnnguard_and_jaccard(x):
     kept = has.all(0).sum(1) >= 0.2 * has.any(0).sum(1).double()
     assert 0 < kept.sum() < len(kept)
     assert_close(model(x, EDGES), plain(X, EDGES[:, kept & has.any(0).any(1)]))
+
+
+def test_a_relaxed_guard_keeps_its_values_and_passes_a_gradient_through_its_threshold():
+    x, h = (X + 0.01).requires_grad_(), torch.randn(24, 3, dtype=X.dtype)
+    cosine = cosine_similarity(x[:, None], x, 2)
+    soft = ((cosine - 0.1) / 0.03).sigmoid()
+    kept = A * ((cosine >= 0.1) + soft - soft.detach())
+    count, alike = kept.sum(1, keepdim=True), kept * cosine
+    has_edges = count[:, 0] > 0
+    shares = alike / alike.sum(1, keepdim=True).where(count > 0, 1)
+    wanted = ((shares * count + torch.eye(24)) / (count + 1) @ h)[has_edges]
+    assert not GuardAttention()(x, EDGES).weight.requires_grad
+    with ops.relaxed():
+        found = ops.weighted_sum(h, GuardAttention()(x, EDGES))[has_edges]
+    assert 0 < kept.sum() < A.sum()
+    assert_close(found, wanted)
+    assert_close(*(torch.autograd.grad(each.square().sum(), x) for each in (found, wanted)))
 
 
 def test_prognn():

@@ -144,7 +144,7 @@ class GNNGuard(GCN):
         first = self.guard(h.x, graph)
         hidden = (ops.weighted_sum(h.h, first) + self.first_bias).relu()
         alike = ops.edge_similarity(h.x, graph) >= self.guard.threshold
-        second = self.guard(hidden, CSRGraph(graph.pattern, graph.weight * alike))
+        second = self.guard(hidden.detach(), CSRGraph(graph.pattern, graph.weight * alike))
         weight = torch.lerp(second.weight, first.weight, self.memory.sigmoid().to(first.weight))
         messages = self.second(self.dropout(hidden))
         return ops.weighted_sum(messages, CSRGraph(first.pattern, weight)) + self.second_bias

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
+from .. import ops
 from .._files import fingerprint
 from ..graph import RelationName, TypedGraph, edge_keys, labelled_type, node_store
 from ..graph.attributes import typical
@@ -179,7 +181,9 @@ class Canvas:
     def logits(self, model: FrozenModel, edit: Edit) -> Tensor:
         inputs, flips = self._node_inputs(edit.entries), edit.flips
         if flips is None:
-            return model(inputs)
+            is_soft = edit.entries is not None and edit.entries.amounts is not None
+            with ops.relaxed() if is_soft else nullcontext():
+                return model(inputs)
         if flips.amounts is None:
             return self.view.logits(model, flips.ids, inputs)
         return self.view.soft_logits(model, flips.ids, flips.amounts, inputs, self.to_layers)

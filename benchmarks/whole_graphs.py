@@ -59,26 +59,28 @@ def peers(graphs: list[Data], options: argparse.Namespace) -> None:
         from torch_geometric.contrib.nn import GRBCDAttack, PRBCDAttack
 
     torch.manual_seed(0)
-    data, model = splits(graphs, 0, 400, options.train), Weighted(graphs[0].num_features)
+    data, model = splits(graphs, 0, options.test, options.train), Weighted(graphs[0].num_features)
     robustgnn.fit(model, data, epochs=options.epochs, lr=0.003)
-    test, count = data["test"], options.sample
+    test = data["test"]
     AdaptiveAttack()(test[:2], Edges(2), model=model.eval())  # compiles a kernel
     start = time.process_time()
     found = AdaptiveAttack()(test, Edges(2), model=model)
     seconds = time.process_time() - start
-    print(f"All 400: clean {score(model, test):.1%}, attacked {score(model, test, found):.1%}")
-    print(f"The first {count}: clean {score(model, test[:count]):.1%}")
-    print(f"AdaptiveAttack: {score(model, test[:count], found[:count]):.1%}, {seconds:.1f} s")
-    ours = torch.tensor([score(model, [test[at]], found[at]) for at in range(count)])
+    print(f"Clean: {score(model, test):.1%}")
+    print(f"AdaptiveAttack: {score(model, test, found):.1%}, {seconds:.1f} s")
+    ours = torch.tensor([score(model, [graph], found[at]) for at, graph in enumerate(test)])
     for kind in (GRBCDAttack, PRBCDAttack):
         attacked, start = [], time.process_time()
-        for graph in test[:count]:
+        for graph in test:
             block = min(graph.num_nodes * (graph.num_nodes - 1) // 2, 2000)
-            attack = kind(model, block_size=max(block, 3), log=False)
-            edges, _ = attack.attack(graph.x, graph.edge_index, graph.y, 2)
+            arguments = graph.x, graph.edge_index, graph.y, 2
+            try:
+                edges, _ = kind(model, max(block, 3), log=False).attack(*arguments)
+            except IndexError:  # PRBCD cannot renew a tiny graph's block, so it gets every pair
+                edges, _ = kind(model, 2000, epochs_resampling=1, log=False).attack(*arguments)
             attacked.append(Data(graph.x, edges, y=graph.y))
-        seconds = (time.process_time() - start) * len(test) / count
-        print(f"{kind.__name__}: {score(model, attacked):.1%}, {seconds:.1f} s scaled to 400")
+        seconds = time.process_time() - start
+        print(f"{kind.__name__}: {score(model, attacked):.1%}, {seconds:.1f} s")
         theirs = torch.tensor([score(model, [graph]) for graph in attacked])
         print(f"  broken by it alone: {(theirs < ours).sum()}, by ours: {(ours < theirs).sum()}")
 
@@ -88,7 +90,7 @@ def defences(graphs: list[Data], options: argparse.Namespace) -> None:
     for title, (name, settings) in VARIANTS.items():
         rows = []
         for seed in range(options.seeds):
-            data = collate(splits(graphs, seed, options.sample, options.train))
+            data = collate(splits(graphs, seed, options.test, options.train))
             model = create_for(name, data, seed, hidden_channels=32, **settings)
             robustgnn.fit(model, data, seed=seed, epochs=options.epochs)
             found = AdaptiveAttack(seed=seed)(data, Edges(2), model=model) if name == "gin" else ()
@@ -105,7 +107,7 @@ if __name__ == "__main__":
     parser.add_argument("section", choices=["peers", "defences"])
     parser.add_argument("name", help="A TU data set with two classes")
     parser.add_argument("--root", default="data", help="Where PyG keeps it")
-    parser.add_argument("--sample", type=int, default=100, help="Test graphs to compare on")
+    parser.add_argument("--test", type=int, default=400, help="The number of test graphs")
     parser.add_argument("--train", type=int, default=800, help="The most training graphs")
     parser.add_argument("--epochs", type=int, default=20)
     parser.add_argument("--seeds", type=int, default=3)

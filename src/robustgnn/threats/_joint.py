@@ -38,13 +38,15 @@ class JointChanges(EditingChanges):
         """Each part, a mask of its changes among ``ids``, and their own ids."""
         for part, start in zip(self.parts, self.starts, strict=False):
             mine = (ids >= start) & (ids < start + part.size)
-            yield part, mine, ids[mine] - start
+            yield part, mine, ids if len(self.parts) == 1 else ids[mine] - start
 
     def _joined(self, each: Sequence[Tensor]) -> Tensor:
         return torch.cat([ids + start for ids, start in zip(each, self.starts, strict=False)])
 
     def _by_part(self, ids: Tensor, values: Tensor, job: Callable[..., Tensor]) -> Tensor:
         """``job(part, own ids, own values)`` for each part, in the order of ``ids``."""
+        if len(self.parts) == 1 and len(ids):
+            return job(self.parts[0], ids, values)
         found = torch.zeros_like(values)
         for part, mine, own in self.split(ids):
             found[mine] = job(part, own, values[mine]) if len(own) else 0
@@ -54,6 +56,8 @@ class JointChanges(EditingChanges):
         return sum(part.budget(target) for part in self.parts)
 
     def nodes(self, ids: Tensor) -> Tensor:
+        if len(self.parts) == 1:
+            return self.parts[0].nodes(ids).expand(2, -1)
         found = ids.new_zeros(2, len(ids))
         for part, mine, own in self.split(ids):
             found[:, mine] = part.nodes(own)

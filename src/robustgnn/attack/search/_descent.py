@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
@@ -32,12 +32,14 @@ class Descent:
     Args:
         draw: New changes for the block.
         renewals: The number of steps in which idle changes are replaced.
+        draws: How many random roundings are tried at the end.
     """
 
     objective: Objective
     draw: Draw
     block_size: int
     renewals: int
+    draws: int = field(default=19, kw_only=True)
 
     def loss(self, logits: Tensor) -> Tensor:
         """What the gradient raises."""
@@ -57,11 +59,8 @@ class Descent:
         """By which rounded sets of changes are compared."""
         return self.objective.harm(logits)
 
-    def run(
-        self, budget: int, steps: Iterable[int], start: Tensor | None = None, draws: int = 19
-    ) -> Tensor:
-        """The ids of the changes, starting from none or from ``start``. The best step is rounded
-        at random ``draws`` times."""
+    def run(self, budget: int, steps: Iterable[int], start: Tensor | None = None) -> Tensor:
+        """The ids of the changes, starting from none or from ``start``."""
         objective, changes = self.objective, self.objective.changes
         size = max(self.block_size, 2 * budget)
         start = changes.none() if start is None else start
@@ -90,7 +89,7 @@ class Descent:
                 block = self._renewed(block, size)
             elif epoch == self.renewals - 1:
                 block = best
-        return max(changes.roundings(*best, budget, draws), key=merit)
+        return max(changes.roundings(*best, budget, self.draws), key=merit)
 
     def _filled(self, ids: Tensor, amounts: Tensor, size: int) -> _Block:
         """A block of these changes, and new idle ones."""

@@ -1,11 +1,16 @@
 from __future__ import annotations
 
+import math
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from ...graph import check_count
+from ...threats import GraphChanges
 from .._base import Attack, Finder, Found, Goal, Setting
 from .._best_of import NoGradient
 from ._descent import AnnealedDescent, mixed
+from ._graphs import EachGraph, by_chance, by_gradient, grow
 from ._objective import Objective
 from ._steps import at_random, evolve
 
@@ -23,27 +28,34 @@ class QuickAttack(Attack):
     epochs: int = 8
 
     scopes = ("global",)
+    takes_graphs = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_count("epochs", self.epochs)
 
     def prepare(self, setting: Setting) -> Finder:
-        def find(goal: Goal) -> Found:
-            objective, changes = Objective(setting, goal, self.mask), goal.changes
-            promising = objective.promising()
-            draw = mixed(promising, changes.anywhere())
-            epochs = max(round(self.epochs * changes.effort), min(self.epochs, 3))
-            size = 10_000 + min(10 * goal.budget, 2 * goal.budget + 200_000)
-            starts = [ids for _, ids in changes.openings(objective.weakness).values()]
-            if objective.is_faithful(draw.sample(256)):
-                descent = AnnealedDescent(objective, draw, size, epochs - 1, epochs, False)
-                try:
-                    return Found(descent.run(goal.budget, range(epochs), *starts[:1], draws=1))
-                except NoGradient:
-                    pass
-            return Found(
-                evolve(objective, goal.budget, at_random(changes, promising), range(epochs))
-            )
+        return partial(
+            self._graphs if isinstance(setting.changes, GraphChanges) else self._one, setting
+        )
 
-        return find
+    def _one(self, setting: Setting, goal: Goal) -> Found:
+        objective, changes = Objective(setting, goal, self.mask), goal.changes
+        promising = objective.promising()
+        draw = mixed(promising, changes.anywhere())
+        epochs = max(round(self.epochs * changes.effort), min(self.epochs, 3))
+        size = 10_000 + min(10 * goal.budget, 2 * goal.budget + 200_000)
+        starts = [ids for _, ids in changes.openings(objective.weakness).values()]
+        if objective.is_faithful(draw.sample(256)):
+            descent = AnnealedDescent(objective, draw, size, epochs - 1, epochs, False, draws=1)
+            with suppress(NoGradient):
+                return Found(descent.run(goal.budget, range(epochs), *starts[:1]))
+        return Found(evolve(objective, goal.budget, at_random(changes, promising), range(epochs)))
+
+    def _graphs(self, setting: Setting, goal: Goal) -> Found:
+        objective, tries = EachGraph(setting, goal, self.mask), math.ceil(self.epochs / 4)
+        try:
+            grow(objective, by_gradient(objective), tries)
+        except NoGradient:
+            grow(objective, by_chance, 4 * tries)
+        return Found(objective.best.ids)

@@ -71,14 +71,6 @@ def test_it_needs_no_proper_validation_set(name, validation):
     assert accuracy(model, data) > accuracy(usual, data) - 0.04
 
 
-def test_training_nodes_that_were_held_out_still_vote():
-    model, data = case("robust")
-    del data.val_mask
-    model.before_first_epoch(data, torch.optim.Adam(model.parameters(), 0.01))
-    known = one_hot(data.y) * data.train_mask[:, None]
-    assert_close(model.encode(data.x)[:, -3:], known.float())
-
-
 @pytest.mark.parametrize("name", NAMES)
 def test_a_plain_loop_is_refused(name):
     model, data = case(name)
@@ -98,7 +90,8 @@ def test_a_loop_over_its_hooks_trains_it_without_a_validation_set(name):
         model.training_step(data, optimizer)
     if name == "han-robust":
         model.after_last_epoch(data)
-    assert accuracy(model, data) > 0.7 and model.sure.threshold < 100
+    assert accuracy(model, data) > 0.7
+    assert model.guard is not None if name == "robust" else model.sure.threshold < 100
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -111,7 +104,7 @@ def test_class_weights_raise_the_recall_of_a_rare_class(name):
     assert found[1] > found[0] + 0.2
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", ["han-robust"])
 def test_settling_keeps_the_metric_on_the_validation_nodes(name):
     model, data = imbalanced(name)
     fit(model, data, metric="roc_auc", epochs=30)

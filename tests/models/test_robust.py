@@ -7,10 +7,10 @@ from hypothesis import given
 from torch.nn.functional import normalize, one_hot
 from torch.testing import assert_close
 
-from robustgnn import datasets, fit, models
+from robustgnn import datasets, fit, harden, models
 from robustgnn.attack import AdaptiveAttack, select_targets
 from robustgnn.evaluation import accuracy, build_model
-from robustgnn.nn import BeliefPropagation, FeatureBasis, Ridge
+from robustgnn.nn import BeliefPropagation, FeatureBasis, Gate, Ridge
 from tests import dense
 from tests.helpers import assert_same_gradients, graphs, random_graph
 
@@ -29,10 +29,15 @@ def usual():
     return trained(graph())
 
 
-@pytest.mark.parametrize("homophily", [0.85, 0.02])
-def test_it_gains_from_homophily_and_from_heterophily(homophily):
+@cache
+def heterophilous():
+    return trained(graph(0.02))
+
+
+@pytest.mark.parametrize(("homophily", "model"), [(0.85, usual), (0.02, heterophilous)])
+def test_it_gains_from_homophily_and_from_heterophily(homophily, model):
     data = graph(homophily)
-    assert accuracy(trained(data), data) > accuracy(trained(data, "mlp"), data) + 0.08
+    assert accuracy(model(), data) > accuracy(trained(data, "mlp"), data) + 0.08
 
 
 def test_it_keeps_to_the_features_if_the_edges_say_nothing():
@@ -50,16 +55,42 @@ def test_it_needs_no_informative_features(x):
     assert accuracy(trained(data), data) > 0.75
 
 
-def test_it_reads_the_graph_that_is_passed_and_no_edge_moves_a_settled_node():
-    data, model = graph(), usual()
-    clean, other = (model(data.x, edges) for edges in (data.edge_index, graph(0.1).edge_index))
-    settled = model.settled(data.x)
-    assert 0.1 < settled.float().mean() <= 0.9
-    assert torch.equal((clean == other).all(1), settled)
-    targets = [v for v in select_targets(data, 12) if settled[v]]
+@pytest.mark.parametrize("network", ["gcn", "graphsage"])
+def test_it_is_the_hardened_network(monkeypatch, network):
+    def recorded(*args, **kwargs):
+        results.append(harden(*args, **kwargs))
+        return results[0]
+
+    data, results = graph(), []
+    monkeypatch.setattr("robustgnn.models._robust.harden", recorded)
+    fit(model := models.create("robust", 20, 3, seed=0, network=network).eval(), data)
+    assert type(model.network) is type(models.create(network, 20, 3))
+    assert model.guard is not None and model.report is results[0].report
+    inputs = data.x, graph(0.5).edge_index, 2 * torch.rand(graph(0.5).num_edges)
+    assert_close(model(*inputs).log_softmax(1), results[0](*inputs))
+
+
+def test_no_edge_moves_a_settled_node():
+    data, model = graph(), copy.deepcopy(usual())
+    model.guard.gate = Gate(3, votes=50.0, cap=0.5, model=0.25)
+    model.guard.gate.scale.fill_(2.0)
+    model.guard.gate.bias.copy_(torch.tensor([0.4, 0.0, -0.4]))
+    settled, classes = model.settled(data.x), model(data.x, data.edge_index).argmax(1)
+    assert 0.1 < settled.float().mean() < 0.9
+    own, is_safe = model.guard.linear(data.x)[:, :3], torch.ones(600, dtype=torch.bool)
+    for rival in 1e9 * (
+        2 * torch.eye(3) - 1
+    ):  # all the votes and the network's say go to one class
+        is_safe &= model.guard.gate(own, *rival.expand(2, 600, 3)).argmax(1) == classes
+    assert torch.equal(settled, is_safe)
+    moved = model(data.x, graph(0.1).edge_index).argmax(1) != classes
+    assert moved.any() and not moved[settled].any()
+    targets = [v for v in select_targets(data, 8) if settled[v]]
     flips = AdaptiveAttack()(data, 5, model=model, targets=targets)
     assert not any(p.notes for p in flips.values())
     assert accuracy(model, data, flips) == accuracy(model, data, nodes=targets)
+    model.guard = None
+    assert model.settled(data.x).tolist() == [False] * 600
 
 
 def test_the_adaptive_attack_has_a_gradient():
@@ -74,28 +105,46 @@ def test_test_labels_are_not_read_and_further_epochs_change_nothing():
     assert_close(model.state_dict(), usual().state_dict())
 
 
-def test_saved_weights_predict_alike_and_labels_stay_with_their_nodes():
-    data, model = graph(), models.create("robust", 20, 3).eval()
-    model.load_state_dict(usual().state_dict())
-    assert_close(model(data.x, data.edge_index), usual()(data.x, data.edge_index))
-    known = one_hot(data.y) * data.train_mask[:, None]
-    assert_close(model.encode(data.x)[:, -3:], known.float())
+@pytest.mark.parametrize("guarded", [True, False])
+@pytest.mark.parametrize("network", ["gcn", "graphsage"])
+def test_saved_weights_load_into_any_other_and_hold_nothing_of_a_node(network, guarded):
+    data, model = graph(), copy.deepcopy(usual())
+    model.network = models.create(network, 20, 3).eval()
+    model.guard = model.guard if guarded else None
+    assert not any(600 in value.shape for value in model.state_dict().values())
+    for other in (models.create("robust", 20, 3).eval(), copy.deepcopy(usual())):
+        torch.nn.Sequential(other).load_state_dict(model.state_dict(prefix="0."))
+        assert_close(other(data.x, data.edge_index), model(data.x, data.edge_index))
+        assert other.report is None
+        other.train()(data.x, data.edge_index).sum().backward()
 
 
 def test_training_again_forgets_the_first_graph():
-    model, data = (
-        copy.deepcopy(usual()),
-        datasets.synthetic(500, 0.02, num_classes=3, num_features=20, seed=1),
-    )
-    fit(model, data)
-    assert model.votes.weight[0] < 0 < usual().votes.weight[0] and accuracy(model, data) > 0.85
+    model = copy.deepcopy(usual())
+    fit(model, graph(0.02))
+    assert_close(model.state_dict(), heterophilous().state_dict())
+
+
+def test_if_nothing_helps_the_report_tells_and_nothing_warns(monkeypatch, recwarn):
+    monkeypatch.setattr("robustgnn.models.hardening._harden._defences", lambda *_: [])
+    model = trained(graph())
+    assert "Nothing beat" in str(model.report) and model.guard is None and not recwarn.list
+    assert accuracy(model, graph()) > 0.8
 
 
 def test_bad_input_is_named():
-    with pytest.raises(ValueError, match="NaN"):
+    with pytest.raises((ValueError, FloatingPointError), match="NaN"):
         trained(graph().update({"x": torch.full((600, 2), torch.nan)}))
     with pytest.raises(ValueError, match="settling"):
         models.create("robust", 3, 2, without=["trust"])
+    with pytest.raises(ValueError, match="graphsage"):
+        models.create("robust", 3, 2, network="sage")
+
+
+@pytest.mark.parametrize("option", [{"spare": 0}, {"components": 8}, {"without": ["settling"]}])
+def test_a_setting_of_the_first_release_cannot_train(option):
+    with pytest.raises(ValueError, match=f"no '{next(iter(option))}'.*Leave"):
+        fit(models.create("robust", 20, 3, **option), graph())
 
 
 @given(graphs())
@@ -146,14 +195,3 @@ def test_ridge_solves_the_normal_equations():
     gram = centred.t() @ centred + 2 * centred.square().sum(1).mean() * torch.eye(5)
     expected = (x - x[rows].mean(0)) @ torch.linalg.solve(gram, centred.t() @ wanted)
     assert_close(ridge(x), expected / expected.square().mean().sqrt(), atol=1e-4, rtol=0)
-
-
-@pytest.mark.parametrize("sparse", [False, True])
-def test_on_a_large_graph_its_mlp_learns_the_same_from_the_labelled_rows(monkeypatch, sparse):
-    data, weights = datasets.synthetic(200, num_features=12), []
-    data.x = data.x.to_sparse_csr() if sparse else data.x
-    for large in (1000, 10):
-        monkeypatch.setattr("robustgnn.models._robust._LARGE", large)
-        fit(model := models.create("robust", 12, 5, seed=0, dropout=0.0), data)
-        weights.append(model.mlp.embed(data.x))
-    torch.testing.assert_close(*weights, atol=1e-2, rtol=1e-2)

@@ -1,116 +1,113 @@
-"""The default defence."""
+"""The default defence: a built-in network that :func:`robustgnn.harden` has trained."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
-from typing import Any, NamedTuple
+import warnings
+from collections.abc import Collection, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
-from torch_geometric.data import Data
+from torch.optim import Optimizer
 
 from .. import ops
-from ..graph import Adjacency, CSRGraph, GraphLike, check_option, prepare, sparsified, stored_edges
-from ..nn import BeliefPropagation, FeatureBasis, Ridge, Settled, to_unit_size
+from .._random import seeded
+from ..graph import Adjacency, GraphLike, check_option, sparsified
 from ..tasks import NodeClassification, Predictor, Stage, Task
 from ..training import fit, with_held_out
 from ._base import Decoder, NodeClassifier
-from ._calibration import refuse_backward, settling_metric
-from ._identity import TrainingNodes
-from ._networks import MLP
+from ._calibration import refuse_backward
+from ._networks import GCN, GraphSAGE
+from ._released_robust import ReleasedRobust
+from .hardening import HardeningReport, harden
+from .hardening._hardened import Guard
+from .hardening._interface import Interface
 
 PARTS = ("self-training", "mlp", "labels", "two-hop", "settling")
-_FEW = 128  # of the components, for what learns from the training labels alone
-_STEPS = 25
-_LARGE = 10_000  # nodes
-_PULL = 0.003  # holds the calibrated weights to their initial values
+"""What ``without`` could name in release 0.1."""
+_ABSENT = {"mlp", "labels", "two-hop"}
+_NETWORKS: dict[str, Any] = {"gcn": GCN, "graphsage": GraphSAGE}
+_INTERFACE = Interface(
+    {"x": (0, "x"), "edges": (1, "edge_index"), "weight": (2, "edge_weight")}, "logits"
+)
 _PLAIN_LOOP = (
     "'robust' does not learn by gradient steps on its output. Call robustgnn.fit(model, data) on "
     "it or, in a loop of your own, model.before_first_epoch(data, optimizer)"
 )
 
 
-class _Nodes(NamedTuple):
-    """What no edge can change."""
-
-    linear: Tensor
-    mlp: Tensor
-    sent: Tensor
-    known: Tensor
-
-
 class Robust(NodeClassifier):
-    """A features-only classifier, which a bounded vote of neighbours may overrule only
-    where it is unsure. :func:`robustgnn.fit` runs its whole training as one epoch.
+    """A GCN or a GraphSAGE, hardened by :func:`robustgnn.harden` against its default threats.
+    :func:`robustgnn.fit` runs the whole training as one epoch, and always starts afresh.
 
-    The training labels vote at their nodes, which it recognises by their features. Where those are
-    repeated or were edited, pass ``n_id``: each node's id in the training graph, or -1 if new.
+    It takes the form of whatever weights it loads, those of release 0.1 included. Only those read
+    the ``n_id`` of ``forward``: each node's row in the training graph, or -1 if it is new.
 
     Args:
-        components: Of the :class:`nn.FeatureBasis`. More let self-training remember more.
-        spare: How much of the metric may be given up to let more nodes ignore the graph.
-        without: Parts to leave out, from :data:`PARTS`.
-        options: For its ``mlp``.
+        network: ``"gcn"``, ``"graphsage"``, or ``"auto"`` for the one with the better validation
+            score after plain training.
+        hidden_channels: Of the network.
+        dropout: Of the network.
+        components: As ``spare`` and ``without``, a setting of release 0.1's training. A model that
+            changes one can load weights, but not train.
+
+    Attributes:
+        network: The GCN or the GraphSAGE.
+        guard: As that of :class:`Hardened`; None if it did not help.
+        report: What training chose. It is no part of the ``state_dict``.
     """
 
     default_epochs, local = 1, True
     keeps_no_graph = True
-    mlp_scale: Tensor
+    is_trained: Tensor
 
     def __init__(
         self,
         in_channels: int,
         out_channels: int,
         *,
+        network: str = "auto",
+        hidden_channels: int = 64,
+        dropout: float = 0.5,
         components: int = 256,
         spare: float = 0.015,
         without: Collection[str] = (),
-        **options: Any,
     ) -> None:
         super().__init__()
+        check_option("network", network, ("auto", *_NETWORKS))
         for part in without:
             check_option("without", part, PARTS)
-        self.without, self.classes = sorted(without), out_channels
-        self.basis = FeatureBasis(in_channels, components)
-        self.mlp = MLP(in_channels, out_channels, **options)
-        self.linear, self.two_hop = (Ridge(self.basis.out_channels, out_channels) for _ in range(2))
-        self.votes = BeliefPropagation(out_channels)
-        self.sure, self.mix = Settled(spare, 0.9), torch.nn.Parameter(torch.empty(4))
-        self.register_buffer("mlp_scale", torch.ones(()))
-        self._forget()
-
-    def _forget(self) -> None:
-        for part in (self.linear, self.two_hop, self.votes, self.sure):
-            part.reset_parameters()
-        self.mix.data.copy_(torch.tensor([0.5, 0.25, 0.0, 0.0]))
-        self.mlp_scale.fill_("mlp" not in self.without)
-        self._keep(TrainingNodes(self.mix.new_zeros(0, dtype=torch.long), self.mix.new_zeros(0)))
-
-    def _keep(self, nodes: TrainingNodes) -> None:
-        for name, value in nodes._asdict().items():
-            self.register_buffer(name, value)
-
-    @property
-    def _training_nodes(self) -> TrainingNodes:
-        return TrainingNodes._make(getattr(self, name) for name in TrainingNodes._fields)
-
-    @property
-    def _is_trained(self) -> bool:
-        return len(self._training_nodes.marks) > 0 or bool(self.linear.weight.any())
+        changed = {
+            "components": components != 256,
+            "spare": spare != 0.015,
+            "without": set(without) - _ABSENT,
+        }
+        self._obsolete = ", ".join(repr(name) for name in changed if changed[name])
+        self._kinds = list(_NETWORKS) if network == "auto" else [network]
+        self._choice = network  # a plain attribute, which an audit's cache compares
+        self._widths = in_channels, out_channels
+        self._options = {"hidden_channels": hidden_channels, "dropout": dropout}
+        self.register_buffer("is_trained", torch.zeros(()))
+        self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        super().reset_parameters()
-        self._forget()
+        self._seed = int(torch.randint(2**62, ()))
+        self._become(self._untrained(self._kinds[0]))
+        self.is_trained.zero_()
 
-    def _load_from_state_dict(self, state: Any, prefix: str, *args: Any) -> None:
-        if prefix + "labels" in state:  # the buffers take the sizes of that training graph
-            for name in TrainingNodes._fields:
-                stored = state.get(prefix + name)
-                dtype = self.mix.dtype if name == "marks" else torch.long
-                blank = None if stored is None else self.mix.new_zeros(stored.shape, dtype=dtype)
-                self.register_buffer(name, blank)
-        super()._load_from_state_dict(state, prefix, *args)
+    def _untrained(self, kind: str) -> NodeClassifier:
+        with seeded(self._seed):
+            return _NETWORKS[kind](*self._widths, **self._options).to(self.is_trained)
+
+    def _become(self, network: Any, guard: Guard | None = None) -> None:
+        self.network = network
+        self.guard = guard
+        self.report: HardeningReport | None = None
+        self.train(self.training)
+
+    @property
+    def _is_released(self) -> bool:
+        return isinstance(self.network, ReleasedRobust)
 
     def forward(
         self,
@@ -120,170 +117,106 @@ class Robust(NodeClassifier):
         batch: Tensor | None = None,
         n_id: Tensor | None = None,
     ) -> Tensor:
-        h = self._encode_on(x, edge_index, edge_weight, batch, n_id)
-        logits = self.decode(h, edge_index, edge_weight, batch)
-        if self.training and not self._is_trained:
+        logits = self.decode(self.encode(x, n_id), edge_index, edge_weight, batch)
+        if self.training and not self.is_trained:
             refuse_backward(logits, _PLAIN_LOOP)
         return logits
 
-    def encode_once(self, *args: Any, **kwargs: Any) -> Stage | None:
-        return Decoder(self, self._encode_on(*args, **kwargs)) if self.is_stock else None
-
-    def _encode_on(
-        self,
-        x: Tensor,
-        edge_index: GraphLike,
-        edge_weight: Tensor | None = None,
-        batch: Tensor | None = None,
-        n_id: Tensor | None = None,
-    ) -> Tensor:
-        """:meth:`encode`, with a look at the edges if nothing else shows the nodes' order."""
-        h, known = self.encode(x, n_id), self._training_nodes
-        if n_id is None and known.edge_fingerprint is not None:
-            graph = self.graph(edge_index, edge_weight, len(h), h.dtype, batch, None)
-            known.check_order(graph.to_csr().without_self_loops())
-        return h
+    def encode_once(
+        self, x: Tensor, *_: Any, n_id: Tensor | None = None, **__: Any
+    ) -> Stage | None:
+        return Decoder(self, self.encode(x, n_id)) if self.is_stock else None
 
     def encode(self, x: Tensor, n_id: Tensor | None = None) -> Tensor:
         ops.check_features(x)
         return self.embed(sparsified(x), n_id)
 
     def embed(self, x: Tensor, n_id: Tensor | None = None) -> Tensor:
-        z = self.basis(x)
-        labels = self._training_nodes.labels_of(x, z[:, -1], n_id)
-        return torch.cat(self._nodes(z, self.mlp.embed(x), labels), 1)
-
-    def _nodes(self, z: Tensor, mlp: Tensor, labels: Tensor) -> _Nodes:
-        known = one_hot(labels + 1, self.classes + 1)[:, 1:]
-        mlp = (mlp - mlp.mean(1, keepdim=True)) * self.mlp_scale
-        return _Nodes(*(t.to(z.dtype) for t in (self.linear(z), mlp, self.two_hop(z), known)))
+        if self._is_released:
+            return self.network.embed(x, n_id)
+        h = self.network.embed(x)
+        return h if self.guard is None else torch.cat([self.guard.linear(x).to(h.dtype), h], 1)
 
     def classify(self, h: Tensor, graph: Adjacency) -> Tensor:
-        return self.sure(*self._logits(_Nodes(*h.chunk(4, 1)), graph.to_csr().without_self_loops()))
+        if self.guard is None:
+            return self.network.classify(h, graph)
+        own, sent, h = self._parts(h)
+        return self.guard.gate(own, self.guard.votes(sent, graph), self.network.classify(h, graph))
+
+    def _parts(self, encoded: Tensor) -> tuple[Tensor, ...]:
+        """Under a guard: the nodes' own logits, their votes, and the network's encoding."""
+        return encoded.tensor_split([self._widths[1], 2 * self._widths[1]], 1)
 
     def settled(self, x: Tensor) -> Tensor:
-        """Which nodes ignore the graph, so that no edge change can move them."""
+        """Which nodes keep their class whatever the edges are: those whose own logits lead by more
+        than the gate lets the votes and the network add. Without a guard there are none."""
         return self.settled_among(self.encode(x, torch.full((len(x),), -1, device=x.device)))
 
     def settled_among(self, encoded: Tensor) -> Tensor:
-        return self.sure.mask(self._own(_Nodes(*encoded.chunk(4, 1))))
+        if self._is_released:
+            return self.network.settled_among(encoded)
+        if self.guard is None:
+            return torch.zeros(len(encoded), dtype=torch.bool, device=encoded.device)
+        gate = self.guard.gate
+        votes, cap, model = gate.weights
+        best = (gate.scale * self._parts(encoded)[0] + gate.bias).topk(2).values
+        return best[:, 0] - best[:, 1] > gate.scale * (2 * cap * (votes > 0) + model)
 
-    def _own(self, nodes: _Nodes) -> Tensor:
-        return self.mix[0] * nodes.linear + self.mix[1] * nodes.mlp
-
-    def _logits(self, nodes: _Nodes, graph: CSRGraph) -> tuple[Tensor, Tensor]:
-        """From the features alone, and with the graph."""
-        own, (far, scale) = self._own(nodes), self.mix[2:]
-        degree = graph.degree().unsqueeze(1).to(own.dtype)
-        around = _twice_averaged(nodes.sent, graph).tanh() * (far * degree / (1 + degree))
-        return own, self.votes.over_graph(
-            scale.clamp(max=5).exp() * own + around, graph, nodes.known
-        )
-
-    def training_step(
-        self, data: Any, optimizer: torch.optim.Optimizer, task: Task | None = None
-    ) -> Tensor:
+    def training_step(self, data: Any, optimizer: Optimizer, task: Task | None = None) -> Tensor:
         """Returns the loss. All learning is in :meth:`before_first_epoch`, which this calls if
         nothing has."""
         task = task or NodeClassification()
-        if not self._is_trained:
+        if not self.is_trained:
             self.before_first_epoch(data, optimizer, task)
         train, labels = task.labelled(data, "train_mask")
         with torch.no_grad():
             return task.loss(Predictor(self, data, task)()[train], labels)
 
-    @torch.no_grad()
-    def before_first_epoch(
-        self, data: Any, optimizer: torch.optim.Optimizer, task: Task | None = None
-    ) -> None:
-        """Trains every part. Of ``optimizer``, only the rate and the weight decay are read."""
+    def before_first_epoch(self, data: Any, optimizer: Optimizer, task: Task | None = None) -> None:
+        """Hardens a new network. Of ``optimizer``, only the rate and the weight decay are read."""
+        if self._obsolete:
+            raise ValueError(
+                f"'robust' is now trained by robustgnn.harden, which has no {self._obsolete}: it "
+                "weighs its parts on the validation nodes. Leave that out of models.create"
+            )
         task = task or NodeClassification()
-        voters = task.labelled(data, "train_mask")
         data = with_held_out(data, task)
-        train, labels = task.labelled(data, "train_mask")
-        held, held_labels = task.labelled(data, "val_mask")
-        self._forget()
-        self.basis.adapt(data.x)
-        if "mlp" not in self.without:
-            rates = {key: optimizer.defaults[key] for key in ("lr", "weight_decay")}
-            fit(self.mlp, _labelled_part(data), task=task, seed=None, progress=False, **rates)
-        z, mlp = self.basis(data.x), self.mlp.eval().embed(data.x)
-        self.mlp.train(self.training)
-        self.mlp_scale *= to_unit_size(mlp - mlp.mean(1, keepdim=True))
-        known = labels.new_full((len(z),), -1)
-        if "labels" not in self.without:
-            known[train] = labels
-        graph = prepare(stored_edges(data), data.edge_weight, len(z), dtype=z.dtype)
-        graph = graph.to_csr().without_self_loops()
-        wanted = one_hot(labels, self.classes).to(z.dtype)
-        weights = task.weights(labels, self.classes)
-        leading = z * (torch.arange(z.size(1), device=z.device) >= z.size(1) - _FEW)
-        self.linear.solve(leading, train, wanted, 1.0, weights)
-        if "two-hop" not in self.without:
-            self.two_hop.solve(_twice_averaged(leading, graph), train, wanted, None, weights)
-        start = [weight.clone() for weight in self._calibrated]
+        options = {key: optimizer.defaults[key] for key in ("lr", "weight_decay")}
+        options |= {"task": task, "seed": int(torch.randint(2**31, ())), "progress": False}
 
-        def calibrated(logits: Tensor) -> tuple[Tensor, Tensor]:
-            self.votes.shares.copy_(logits.softmax(1).mean(0))
-            nodes = self._nodes(z, mlp, known)
-            self._calibrate(nodes, graph, lambda out: task.loss(out[held], held_labels), start)
-            return self._logits(nodes, graph)
+        def plain_score(kind: str) -> float:
+            return fit(self._untrained(kind), data, **options).val_score
 
-        own, joined = calibrated(2 * self.linear(z))
-        if "self-training" not in self.without:
-            beliefs = joined.softmax(1).index_copy(0, train, wanted)
-            self.linear.solve(z, torch.arange(len(z), device=z.device), beliefs, 1.0)
-            own, joined = calibrated(joined)
-        if "settling" not in self.without:
-            if (metric := settling_metric(task)) is None:
-                self.sure.calibrate(own, joined)
-            else:
-                self.sure.calibrate(own[held], joined[held], held_labels, metric=metric)
-        if "labels" not in self.without:  # those that were held out vote from now on
-            known = known.scatter(0, *voters)
-            self._keep(TrainingNodes.of(data.x, known, z[:, -1].clone(), data.get("n_id"), graph))
+        kind = max(self._kinds, key=plain_score) if len(self._kinds) > 1 else self._kinds[0]
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "harden: ")  # the report tells
+            hardened = harden(self._untrained(kind), data, **options)
+        self._become(hardened.model, hardened.guard)
+        self.report = hardened.report
+        self.is_trained.fill_(1)
 
-    @property
-    def _calibrated(self) -> list[Tensor]:
-        return [self.mix, self.votes.weight]
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        """Weights of release 0.1 keep their names."""
+        if self._is_released:
+            return self.network.state_dict(*args, **kwargs)
+        return super().state_dict(*args, **kwargs)
 
-    def _calibrate(
-        self,
-        nodes: _Nodes,
-        graph: CSRGraph,
-        held_loss: Callable[[Tensor], Tensor],
-        start: list[Tensor],
-    ) -> None:
-        """Fits seven numbers on the held-out nodes: on training nodes, every part is too sure."""
-        optimizer = torch.optim.LBFGS(
-            self._calibrated, max_iter=_STEPS, tolerance_change=1e-4, line_search_fn="strong_wolfe"
-        )
+    def _load_from_state_dict(self, state: Any, prefix: str, *args: Any) -> None:
+        own = {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
+        if own.keys() >= {"basis.components", "mlp.first.weight", "labels"}:
+            with seeded(self._seed):
+                self._become(ReleasedRobust(*self._widths, own).to(self.is_trained))
+            state.update({f"{prefix}network.{key}": state.pop(prefix + key) for key in own})
+            state[f"{prefix}is_trained"] = torch.ones(())
+        elif "is_trained" in own and not self._holds(own):
+            kind = "gcn" if "network.first.weight" in own else "graphsage"
+            network = self.network if type(self.network) is _NETWORKS[kind] else None
+            has_guard = any(key.startswith("guard.") for key in own)
+            guard = Guard(_INTERFACE, *self._widths).to(self.is_trained) if has_guard else None
+            self._become(network or self._untrained(kind), guard)
+        super()._load_from_state_dict(state, prefix, *args)
 
-        def loss() -> Tensor:
-            optimizer.zero_grad()
-            moved = torch.cat(self._calibrated) - torch.cat(start)
-            total = _PULL * moved.square().sum()
-            for logits in self._logits(nodes, graph):
-                total = total + held_loss(logits)
-            total.backward()
-            return total
-
-        optimizer.step(loss)
-
-
-def _labelled_part(data: Data) -> Data:
-    """Of a large graph, only the rows that an MLP learns from."""
-    if data.num_nodes <= _LARGE:
-        return data
-    rows = (data.train_mask | data.val_mask).nonzero().flatten()
-    x = data.x if data.x.layout == torch.strided else data.x.to_sparse_coo()
-    parts = {key: data[key][rows] for key in ("y", "train_mask", "val_mask")}
-    return Data(x.index_select(0, rows), **parts)
-
-
-def _twice_averaged(x: Tensor, graph: CSRGraph) -> Tensor:
-    """Over each node and its neighbours."""
-    count = (1 + graph.degree()).unsqueeze(1).to(x.dtype)
-    for _ in range(2):
-        x = (x + ops.weighted_sum(x, graph)) / count
-    return x
+    def _holds(self, state: Mapping[str, Tensor]) -> bool:
+        """Whether these are its own weights, which ``fit`` loads at the end."""
+        own = self.state_dict()
+        return own.keys() == state.keys() and all(own[k].equal(state[k].to(own[k])) for k in own)

@@ -81,5 +81,6 @@ def test_released_weights_keep_their_settled_nodes_and_can_be_trained_anew():
     assert 0.1 < settled.float().mean() <= 0.9
     assert torch.equal((model(data.x, data.edge_index) == alone).all(1), settled)
     data.y, data.train_mask = stored("robust")["labels"], stored("robust")["labels"] >= 0
+    del data.val_mask
     fit(model := released("robust"), data)
     assert "labels" not in model.state_dict() and model.report is not None

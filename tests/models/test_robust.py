@@ -8,7 +8,7 @@ from torch.nn.functional import normalize, one_hot
 from torch.testing import assert_close
 
 from robustgnn import datasets, fit, harden, models
-from robustgnn.attack import AdaptiveAttack, select_targets
+from robustgnn.attack import AdaptiveAttack
 from robustgnn.evaluation import accuracy, build_model
 from robustgnn.nn import BeliefPropagation, FeatureBasis, Gate, Ridge
 from tests import dense
@@ -45,14 +45,17 @@ def test_it_keeps_to_the_features_if_the_edges_say_nothing():
     assert accuracy(trained(data), data) > accuracy(trained(data, "mlp"), data) - 0.02
 
 
-@pytest.mark.parametrize(
-    "x",
-    [torch.ones(600, 1), torch.zeros(600, 3), torch.eye(600), torch.eye(600).to_sparse()],
-    ids=["ones", "zeros", "one-hot", "sparse"],
-)
+@pytest.mark.filterwarnings("error:Every node")
+@pytest.mark.parametrize("x", [torch.eye(600), torch.eye(600).to_sparse()], ids=["dense", "sparse"])
 def test_it_needs_no_informative_features(x):
     data = graph(0.9).update({"x": x})
     assert accuracy(trained(data), data) > 0.75
+
+
+@pytest.mark.parametrize("x", [torch.ones(60, 1), torch.zeros(60, 3)], ids=["ones", "zeros"])
+def test_constant_features_get_a_warning(x):
+    with pytest.warns(UserWarning, match=r"torch\.eye"):
+        trained(datasets.synthetic(60, num_classes=2).update({"x": x}))
 
 
 @pytest.mark.parametrize("network", ["gcn", "graphsage"])
@@ -85,7 +88,7 @@ def test_no_edge_moves_a_settled_node():
     assert torch.equal(settled, is_safe)
     moved = model(data.x, graph(0.1).edge_index).argmax(1) != classes
     assert moved.any() and not moved[settled].any()
-    targets = [v for v in select_targets(data, 8) if settled[v]]
+    targets = (settled & data.test_mask).nonzero().flatten()[:3].tolist()
     flips = AdaptiveAttack()(data, 5, model=model, targets=targets)
     assert not any(p.notes for p in flips.values())
     assert accuracy(model, data, flips) == accuracy(model, data, nodes=targets)

@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 
 from .. import ops
 from .._random import seeded
-from ..graph import Adjacency, GraphLike, check_option, sparsified
+from ..graph import Adjacency, GraphLike, check_option, sparse_rows, sparsified
 from ..tasks import NodeClassification, Predictor, Stage, Task
 from ..training import fit, with_held_out
 from ._base import Decoder, NodeClassifier
@@ -33,6 +33,10 @@ _INTERFACE = Interface(
 _PLAIN_LOOP = (
     "'robust' does not learn by gradient steps on its output. Call robustgnn.fit(model, data) on "
     "it or, in a loop of your own, model.before_first_epoch(data, optimizer)"
+)
+_NO_FEATURES = (
+    "Every node has the same features, and 'robust' stores no labels, so it can learn next to "
+    "nothing. Give each node its own feature: data.x = torch.eye(data.num_nodes).to_sparse()"
 )
 
 
@@ -183,6 +187,8 @@ class Robust(NodeClassifier):
         data = with_held_out(data, task)
         options = {key: optimizer.defaults[key] for key in ("lr", "weight_decay")}
         options |= {"task": task, "seed": int(torch.randint(2**31, ())), "progress": False}
+        if is_blind := _are_alike(data.x):
+            warnings.warn(_NO_FEATURES, stacklevel=2)
 
         def plain_score(kind: str) -> float:
             return fit(self._untrained(kind), data, **options).val_score
@@ -190,7 +196,7 @@ class Robust(NodeClassifier):
         kind = max(self._kinds, key=plain_score) if len(self._kinds) > 1 else self._kinds[0]
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "harden: ")  # the report tells
-            hardened = harden(self._untrained(kind), data, **options)
+            hardened = harden(self._untrained(kind), data, 0.05 if is_blind else None, **options)
         self._become(hardened.model, hardened.guard)
         self.report = hardened.report
         self.is_trained.fill_(1)
@@ -220,3 +226,13 @@ class Robust(NodeClassifier):
         """Whether these are its own weights, which ``fit`` loads at the end."""
         own = self.state_dict()
         return own.keys() == state.keys() and all(own[k].equal(state[k].to(own[k])) for k in own)
+
+
+def _are_alike(x: Tensor) -> bool:
+    """Whether all rows are equal."""
+    if x.layout == torch.strided:
+        return bool((x == x[0]).all())
+    rows = sparse_rows(x)
+    first = rows.weight.new_zeros(x.size(1)).index_add(0, rows.col, rows.weight * (rows.row == 0))
+    is_full = rows.weight.count_nonzero() == len(x) * first.count_nonzero()
+    return bool(is_full and (rows.weight == first[rows.col]).all())

@@ -17,9 +17,8 @@ ORDER = [
         "nn",
         "tasks",
         "threats",
-        "training",
     ),
-    *("attack", "certify", "models", "datasets", "evaluation", "cli"),
+    *("attack", "training", "certify", "models", "datasets", "evaluation", "cli"),
 ]
 
 

@@ -4,9 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from robustgnn.attack import Rewire
-from robustgnn.tasks import NodeClassification
+from robustgnn.tasks import NodeClassification, with_validation
 from robustgnn.threats import Edges, Features
-from robustgnn.training import with_validation
 from tests.victims import dense, small
 
 

@@ -229,22 +229,27 @@ class Attack(ABC):
         for at, ids in enumerate(bar(batches, name, self.progress)):
             changes = whole.of_part(graphs.batch(ids))
             goal = Goal(changes.budget(None), None, changes)
-            with ExitStack() as stack, torch.inference_mode(False), torch.no_grad():
-                stack.enter_context(seeded(derived_seed(self.seed, at), changes.device))
-                setting = Setting(changes, task, model, stack, list(whole.notes))
-                find = replace(self, progress=False).prepare(setting)
-                found = find(goal) if goal.budget else Found(changes.none())
-            changes.check(found.ids, goal.budget)
-            each = changes.result(found.ids, attack=name, notes=setting.notes + found.notes)
+            found = self._search(goal, model, task, derived_seed(self.seed, at))
+            each = changes.result(found.ids, attack=name, notes=[*whole.notes, *found.notes])
             winners = found.winner if isinstance(found.winner, list) else [found.winner] * len(ids)
             results += [replace(p, winner=w) for p, w in zip(each, winners, strict=True)]
         return results
+
+    def _search(self, goal: Goal, model: Module, task: Task, seed: int) -> Found:
+        """One global search, with no bar."""
+        with ExitStack() as stack, torch.inference_mode(False), torch.no_grad():
+            stack.enter_context(seeded(seed, goal.changes.device))
+            setting = Setting(goal.changes, task, model, stack)
+            find = replace(self, progress=False).prepare(setting)
+            found = find(goal) if goal.budget else Found(goal.changes.none())
+        goal.changes.check(found.ids, goal.budget)
+        return replace(found, notes=setting.notes + found.notes)
 
     def _goal(self, changes: Changes, task: Task, target: int | None) -> Goal:
         data, nodes = changes.data, task.nodes(changes.data)
         if target is not None:
             nodes = nodes[:, target]
-        elif self.mask in task.store(data) and not isinstance(changes, EdgeChanges):
+        elif self.mask in task.store(data) and not isinstance(changes, EdgeChanges | GraphChanges):
             nodes = nodes[:, task.split(data, self.mask)]
         changes = changes.aimed(nodes.unique().to(changes.device), target)
         return Goal(changes.budget(target), target, changes)

@@ -8,9 +8,8 @@ import torch
 from torch import Tensor
 
 from ..graph import check_probabilities
-from ..tasks import NodeClassification
+from ..tasks import NodeClassification, with_validation
 from ..threats import EdgeChanges, shuffled
-from ..training import with_validation
 from ._base import Attack, Finder, Found, Goal, Setting
 
 _LISTED = 2**20  # up to this many pairs are listed; beyond that, they are drawn

@@ -23,9 +23,9 @@ from ..graph import (
     default_metapaths,
     node_store,
 )
-from ..tasks import METRICS, NodeClassification, Task, node_list, task_for
+from ..tasks import METRICS, NodeClassification, Task, node_list, task_for, with_validation
 from ..threats import EdgeChanges, Edges, shuffled
-from ..training import fit, with_validation
+from ..training import fit
 from ._behaviour import task_behaviour
 from ._results import ATTACKED
 from ._scoring import Scoring

@@ -6,13 +6,12 @@ import copy
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
 from .._random import seeded
-from ..graph import as_stored, edge_keys, listed_edges, stored_edges
+from ..graph import induced
 from ..tasks import NodeClassification, Task, node_list, task_for
 from ..threats import shuffled
 
@@ -52,53 +51,11 @@ def training_graph(data: Data | HeteroData, nodes: Any, *, task: Task | None = N
         80
     """
     task = task_for(data, task)
-    keep = ~_mask_of(nodes, "nodes", data, task)
-    kept, result = keep.nonzero().flatten(), copy.copy(data)
-    before, after = task.store(data), task.store(result)
-    others = {"edge_index", "adj_t", *edge_keys(before)}
-    for key, value in before.items():
-        is_listed = isinstance(value, list) or (
-            isinstance(value, Tensor | np.ndarray) and value.ndim
-        )
-        is_other = key in others or key.startswith(("edge_", "graph_"))
-        if is_listed and not is_other and len(value) == len(keep):
-            after[key] = _rows(value, kept)
-    if "num_nodes" in before:
-        after.num_nodes = len(kept)
-    if isinstance(data, HeteroData):
-        for key in data.edge_types:
-            masks = [
-                keep if data[kind] is before else keep.new_ones(data[kind].num_nodes)
-                for kind in (key[0], key[2])
-            ]
-            result[key].update(_edges_between(data[key], *masks))
-    else:
-        result.update({"n_id": result.get("n_id", kept), **_edges_between(data, keep, keep)})
+    result = induced(data, ~_mask_of(nodes, "nodes", data, task), task.store)
+    after = task.store(result)
     if "val_mask" in after and not after.val_mask.any():
         del after["val_mask"]
     return result
-
-
-def _rows(value: Any, ids: Tensor) -> Any:
-    if isinstance(value, list):
-        return [value[i] for i in ids.tolist()]
-    if isinstance(value, np.ndarray):
-        return value[ids.cpu().numpy()]
-    if value.layout == torch.strided:
-        return value[ids.to(value.device)]
-    return value.to_sparse_coo().index_select(0, ids).coalesce().to_sparse(layout=value.layout)
-
-
-def _edges_between(store: Any, sources: Tensor, targets: Tensor) -> dict[str, Any]:
-    """The edges whose ends are under these masks, renumbered, with all that is stored for them."""
-    if stored_edges(store) is None:
-        return {}
-    (source, target), values = listed_edges(store)
-    ids = (sources[source] & targets[target]).nonzero().flatten()
-    edges = torch.stack([sources.cumsum(0)[source[ids]], targets.cumsum(0)[target[ids]]]) - 1
-    values = {key: store[key] for key in edge_keys(store)} | values
-    values = {key: _rows(value, ids) for key, value in values.items()}
-    return as_stored(store, edges, values, (int(sources.sum()), int(targets.sum())))
 
 
 def _mask_of(nodes: Any, name: str, data: Any, task: Task) -> Tensor:

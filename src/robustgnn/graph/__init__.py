@@ -31,6 +31,7 @@ from ._relations import (
 )
 from ._simple import SimpleGraph
 from ._stores import as_stored, edge_keys, listed_edges, stored_edges, without_edges
+from ._subgraph import induced as induced
 from ._typed import TypedGraph
 from ._unit import UnitGraph
 

@@ -9,6 +9,7 @@ from ..attack import provide_surrogates
 from ..graph import check_option, node_store
 from ..nn import GDC, JaccardPrune, LowRankAdj, SoftMedianAggr, SoftMedoidAggr
 from ..tasks import classes
+from ..training import fit
 from ._attention import FAGCN, GAT, GNNGuard
 from ._base import LibraryModel, NodeClassifier
 from ._cpgnn import CPGNN
@@ -149,4 +150,4 @@ def create_for(name: str, data: Any, seed: int, **options: Any) -> Any:
     return create(name, *widths_of(data), seed=seed, **options).to(x.device, x.dtype)
 
 
-provide_surrogates(create_for)
+provide_surrogates(create_for, fit)

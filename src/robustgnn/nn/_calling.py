@@ -20,7 +20,7 @@ def unwrapped(model: Module) -> Module:
 
 
 def callee(model: Module) -> Module:
-    """The module whose arguments ``model`` takes: itself, or the one that it names ``called_as``."""
+    """The module whose arguments ``model`` takes: itself, or the one it names ``called_as``."""
     model = unwrapped(model)
     return callee(model.called_as) if hasattr(type(model), "called_as") else model  # type: ignore[arg-type]
 

@@ -7,6 +7,8 @@ from ._call import updated as updated
 from ._frozen import FrozenModel, frozen
 from ._graph_batches import graph_batches as graph_batches
 from ._graphs import GraphClassification
+from ._held_out import with_held_out as with_held_out
+from ._held_out import with_validation as with_validation
 from ._memory import KeepsNoGraph
 from ._memory import forgetting as forgetting
 from ._metrics import METRICS, Metric, MetricLike

@@ -9,6 +9,7 @@ from ._edge_changes import EdgeChanges as EdgeChanges
 from ._edges import Budget as Budget
 from ._edges import Edges
 from ._edges import as_threat as as_threat
+from ._edges import as_threats as as_threats
 from ._features import FeatureChanges as FeatureChanges
 from ._features import Features
 from ._injection import Injection

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 from typing import Any
@@ -86,3 +86,11 @@ class Edges(EditingThreat):
 def as_threat(threat: Threat | Budget) -> Threat:
     """A bare budget means ``Edges(budget)``."""
     return threat if isinstance(threat, Threat) else Edges(threat)
+
+
+def as_threats(against: Threat | Budget | Sequence[Threat]) -> list[Threat]:
+    """One threat or several, as a list."""
+    threats: list[Any] = list(against) if isinstance(against, list | tuple) else [against]
+    if not threats:
+        raise ValueError("Expected at least one threat in 'against'")
+    return [as_threat(threat) for threat in threats]

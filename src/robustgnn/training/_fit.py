@@ -1,11 +1,10 @@
 from __future__ import annotations
 
 import copy
-import math
+import statistics
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import torch
@@ -15,21 +14,20 @@ from torch_geometric.data import Data
 
 from .._progress import bar
 from .._random import seeded
-from ..graph import GraphIndex, RelationName, check_count, collate, holds_graphs
+from ..graph import RelationName, check_count, collate, holds_graphs
 from ..nn import unwrapped
 from ..tasks import (
-    METRICS,
     MetricLike,
     NodeClassification,
     Predictor,
     Task,
     forgetting,
-    graph_batches,
     kept_modes,
     task_for,
+    with_validation,
 )
-from ..threats import TRAINING, VALIDATION, Edges, shuffled
-from ._held_out import with_validation
+from ..threats import TRAINING, VALIDATION, Budget, Edges, Threat
+from ._adversary import Adversary
 from ._hooks import (
     AfterLastEpoch,
     BeforeFirstEpoch,
@@ -38,6 +36,8 @@ from ._hooks import (
     own_step,
     with_task,
 )
+from ._runs import GraphRun, Run, SampledRun
+from ._sampling import is_loader, validation_part
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,7 @@ def fit(
     model: Module,
     data: Any,
     *,
+    against: Threat | Budget | Sequence[Threat] | None = None,
     metric: MetricLike | None = None,
     class_weight: str | Sequence[float] | Tensor | None = None,
     task: Task | None = None,
@@ -90,7 +91,10 @@ def fit(
         model: Left in the train or eval mode that it was found in.
         data: With ``y``, ``train_mask`` and ``val_mask``. Other labels are never read. Without a
             ``val_mask``, a quarter of each class's training nodes serves as one. Or graphs to
-            classify: ``{"train": a, "val": b}``, or one data set or list to train on.
+            classify: ``{"train": a, "val": b}``, or one data set or list to train on. Or a
+            ``NeighborLoader`` of such a graph: an epoch is then one pass over it.
+        against: A threat, or several, to train against with an :class:`training.Adversary`. The
+            best epoch is then chosen every 20 steps, by the clean and the attacked score alike.
         metric: What chooses the best epoch: ``"accuracy"`` (the default), ``"balanced_accuracy"``,
             ``"roc_auc"``, ``"average_precision"``, ``"f1"``, ``"recall"`` or a function.
         class_weight: For the loss: a weight for each class, or ``"balanced"``.
@@ -112,6 +116,11 @@ def fit(
         progress: Show a bar; by default, on a terminal.
     """
     check_count("batch_size", batch_size)
+    loader = data if is_loader(data) else None
+    if loader is not None:
+        data = loader.data
+        if p_add or p_del:
+            raise ValueError("'p_add' and 'p_del' need the whole graph, not a loader")
     if in_batches := holds_graphs(data):
         data = collate(data, "train_mask")
         if p_add or p_del:
@@ -123,6 +132,8 @@ def fit(
     defaults = Defaults.of(inner)
     epochs = defaults.default_epochs if epochs is None else epochs
     check_count("epochs", epochs)
+    if against is not None and epochs == 1 and not in_batches and loader is None:
+        raise ValueError("One step leaves no room for an attack. Raise 'epochs', or use harden")
     lr = defaults.default_lr if lr is None else lr
     decay = defaults.default_weight_decay if weight_decay is None else weight_decay
     decay = decay(data) if callable(decay) else decay
@@ -132,21 +143,40 @@ def fit(
     with seeded(seed, device), kept_modes(model), ExitStack() as stack, torch.enable_grad():
         noisy = _noisy_copies(data, p_add, p_del, relation)
         validated = noisy(VALIDATION, 0)
-        if p_add or p_del:
-            stack.enter_context(forgetting(Predictor(model.eval(), validated, task)))
-        run = _GraphRun(model, data, task) if in_batches else _Run(model, validated, task)
+        if loader is not None or against is not None or p_add or p_del:
+            small = (
+                validation_part(validated, task) if in_batches or loader is not None else validated
+            )
+            stack.enter_context(forgetting(Predictor(model.eval(), small, task)))
+        if loader is not None:
+            run: Run = SampledRun(model, data, task, loader)
+        else:
+            run = (
+                GraphRun(model, data, task, batch_size)
+                if in_batches
+                else Run(model, validated, task)
+            )
         optimizer = torch.optim.Adam(model.parameters(), lr, weight_decay=decay, fused=True)
         step = own_step(inner, task) or run.step
-        if isinstance(run, _GraphRun):
-            step = partial(run.epoch, step, batch_size)
+        adversary = None if against is None else Adversary(model, against, task=task)
+        judged = 0  # the steps taken when an epoch was last scored under attack
         try:
             if isinstance(inner, BeforeFirstEpoch):
                 model.train()
                 with_task(inner.before_first_epoch, task)(noisy(TRAINING, 0), optimizer)
             for epoch in bar(range(epochs), "Training", progress):
                 model.train()
-                run.record(torch.as_tensor(step(noisy(TRAINING, epoch), optimizer)).item())
-                if patience is not None and epoch - run.best_epoch >= max(patience, 1):
+                batches = run.batches(noisy(TRAINING, epoch))
+                batches = batches if adversary is None else map(adversary, batches)
+                loss = statistics.fmean(torch.as_tensor(step(b, optimizer)).item() for b in batches)
+                attacked: float | None = 0.0
+                if adversary is not None:
+                    is_due = adversary.calls - judged >= adversary.every or epoch == epochs - 1
+                    attacked = adversary.score(small) if is_due else None
+                    judged = adversary.calls if is_due else judged
+                run.record(loss, attacked)
+                is_stuck = patience is not None and epoch - run.best_epoch >= max(patience, 1)
+                if is_stuck and attacked is not None:
                     break
             if isinstance(inner, AfterLastEpoch):
                 model.load_state_dict(run.best_weights)
@@ -156,98 +186,6 @@ def fit(
             model.load_state_dict(run.best_weights)
             optimizer.zero_grad()
     return FitResult(run.best_epoch, run.losses, run.accuracies, run.scores)
-
-
-class _Run:
-    """Takes the default step, validates on ``data``, and keeps the best weights."""
-
-    def __init__(self, model: Module, data: Any, task: Task) -> None:
-        self.model, self.data, self.task = model, data, task
-        self.train = task.labelled(data, "train_mask")
-        self.val = task.labelled(data, "val_mask")
-        with torch.no_grad():  # also gives lazy layers their weights
-            model.eval()
-            shape = list(self._start().shape)
-        if shape[1] < (classes := int(max(self.train[1].max(), self.val[1].max())) + 1):
-            raise ValueError(
-                f"Expected logits of shape [{shape[0]}, {classes}] from the model, got {shape}"
-            )
-        self.losses: list[float] = []
-        self.accuracies: list[float] = []
-        self.scores: list[float] = []
-        self.best = -math.inf, -math.inf
-        self.best_epoch = 0
-        self.best_weights = copy.deepcopy(model.state_dict())
-
-    def _start(self) -> Tensor:
-        """Prepares the calls of the model, and returns the logits of the first."""
-        self.predictor = Predictor(self.model, self.data, self.task)
-        return self.predictor()
-
-    def _validation_logits(self) -> Tensor:
-        return self.predictor()[self.val[0]]
-
-    def step(self, data: Any, optimizer: torch.optim.Optimizer) -> Tensor:
-        predictor = self.predictor if data is self.data else self.predictor.on(data)
-        optimizer.zero_grad()
-        loss = self.task.loss(predictor()[self.train[0]], self.train[1])
-        loss.backward()
-        optimizer.step()
-        return loss
-
-    def record(self, loss: float, is_final: bool = False) -> None:
-        """Ends an epoch. The weights of a final one are kept, whatever their score."""
-        if not math.isfinite(loss):
-            raise FloatingPointError(
-                f"The training loss is {loss} in epoch {len(self.losses)}. Check the features for "
-                "NaN, or lower 'lr'"
-            )
-        self.model.eval()
-        with torch.no_grad():
-            found = self._validation_logits(), self.val[1]
-        self.losses.append(loss)
-        self.accuracies.append(METRICS["accuracy"](*found))
-        self.scores.append(self.task.metric(*found))
-        if (rank := (self.scores[-1], -self.task.loss(*found).item())) > self.best or is_final:
-            self.best, self.best_epoch = rank, len(self.losses) - 1
-            self.best_weights = copy.deepcopy(self.model.state_dict())
-
-
-class _GraphRun(_Run):
-    """A run on whole graphs, which the model sees in mini-batches."""
-
-    def _start(self) -> Tensor:
-        model, task, labels = self.model, self.task, self.train[1]
-        self.graphs = GraphIndex(self.data)
-        self.predictor = Predictor(model, self.graphs.batch(self.train[0][:64]), task)
-        logits = self.predictor()
-        batches = graph_batches(model, self.graphs, self.val[0], task)
-        self._validators = [self.predictor.on(self.graphs.batch(ids)) for ids in batches]
-        if isinstance(task.class_weight, str) and labels.max() < logits.size(1):
-            weights = task.weights(labels, logits.size(1))  # of all graphs, not of a mini-batch
-            assert weights is not None
-            task.class_weight = weights.new_ones(logits.size(1)).scatter(0, labels, weights)
-        return logits
-
-    def _validation_logits(self) -> Tensor:
-        return torch.cat([predictor() for predictor in self._validators])
-
-    def step(self, data: Any, optimizer: torch.optim.Optimizer) -> Tensor:
-        optimizer.zero_grad()
-        loss = self.task.loss(self.predictor.on(data)(), self.task.labels(data))
-        loss.backward()
-        optimizer.step()
-        return loss
-
-    def epoch(
-        self, step: Callable[..., Any], size: int, _: Any, optimizer: torch.optim.Optimizer
-    ) -> float:
-        """The mean loss of a step on each mini-batch. They are of one size, as a lone graph left
-        over would break a batch norm."""
-        ids = shuffled(self.train[0])
-        batches = ids.tensor_split(math.ceil(len(ids) / size))
-        losses = (step(self.graphs.batch(batch), optimizer) for batch in batches)
-        return sum(torch.as_tensor(loss).item() for loss in losses) / len(batches)
 
 
 def _with_quick_features(model: Module, data: Any) -> Any:

@@ -13,8 +13,7 @@ from torch.nn.functional import one_hot
 
 from ..graph import prepare, sparsified, stored_edges
 from ..nn import BeliefPropagation, FeatureBasis, Ridge
-from ..tasks import MetricLike, NodeClassification, Task, frozen, task_for
-from ._held_out import with_held_out
+from ..tasks import MetricLike, NodeClassification, Task, frozen, task_for, with_held_out
 
 
 @torch.no_grad()
@@ -59,7 +58,7 @@ def pseudo_labels(
 
 
 def _spread(data: Any, train: Tensor, known: Tensor, weights: Tensor | None) -> Tensor:
-    """Twice: a ridge regression on the features learns what is known so far, and neighbours vote."""
+    """Twice: a regression on the features learns what is known so far, and neighbours vote."""
     x, classes = sparsified(data.x), known.size(1)
     z = FeatureBasis(x.size(1)).to(x.device, known.dtype)(x.to(known.dtype))
     ridge, votes = Ridge(z.size(1), classes).to(z), BeliefPropagation(classes, steps=5).to(z)

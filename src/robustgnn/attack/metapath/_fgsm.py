@@ -22,10 +22,9 @@ from ...graph import (
 from ...graph.cache import ContentCache
 from ...tasks import ModelCall, NodeClassification, RowStage
 from ...threats import Budget, EdgeChanges, Edges, Threat, as_threat
-from ...training import fit
 from .._base import Attack, Finder, Found, Goal, Setting
 from .._best_of import Trial, growing, worst_group
-from .._stand_ins import new_surrogate
+from .._stand_ins import trained_surrogate
 from ._rows import Paths, neighbours_vote, rows_of
 from ._search import RowSearch
 from ._target import Target, grouped
@@ -106,9 +105,7 @@ class MetapathFGSM(Attack):
             )
 
         def trained() -> tuple[Any, dict[Any, Trial | None]]:
-            model = new_surrogate("han", data, self.seed, metapaths=metapaths)
-            fit(model, data, seed=self.seed, progress=self.progress)
-            return model, {}
+            return trained_surrogate("han", data, self.seed, self.progress, metapaths=metapaths), {}
 
         seen = fingerprint(store.x, store.y, store.get("train_mask"), store.get("val_mask"))
         seen = fingerprint(seen, *(relation.weight for relation in graph.relations.values()))

@@ -4,9 +4,13 @@ import math
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
+
+from torch.nn import Module
 
 from ...graph import check_count
-from ...threats import GraphChanges
+from ...tasks import Task
+from ...threats import GraphChanges, Threat
 from .._base import Attack, Finder, Found, Goal, Setting
 from .._best_of import NoGradient
 from ._descent import AnnealedDescent, mixed
@@ -33,6 +37,11 @@ class QuickAttack(Attack):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_count("epochs", self.epochs)
+
+    def attacked(self, data: Any, threat: Threat, model: Module, task: Task) -> Any:
+        """A shallow copy of a graph, or of a batch of graphs, with the changes made."""
+        goal = self._goal(self.changes(data, threat), task, None)
+        return goal.changes.applied(self._search(goal, model, task, self.seed).ids)
 
     def prepare(self, setting: Setting) -> Finder:
         return partial(

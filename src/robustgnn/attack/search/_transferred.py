@@ -14,9 +14,8 @@ from ..._files import fingerprint
 from ..._random import derived_seed, seeded
 from ...graph.cache import ContentCache
 from ...tasks import METRICS, NodeClassification
-from ...training import fit
 from .._base import Attack, Finder, Found, Goal, Setting
-from .._stand_ins import new_surrogate
+from .._stand_ins import trained_surrogate
 from ._prbcd import PRBCD
 
 _found = ContentCache(capacity=16)
@@ -46,8 +45,7 @@ class TransferredPRBCD(Attack):
         @cache
         def attack() -> Finder:
             with seeded(self.seed, device):
-                model = new_surrogate("gcn", data, self.seed)
-                fit(model, data, task=plain.task, seed=self.seed, progress=self.progress)
+                model = trained_surrogate("gcn", data, self.seed, self.progress, plain.task)
                 prbcd = PRBCD(seed=self.seed, progress=self.progress, mask=self.mask)
                 share = plain.changes.effort**2
                 size, epochs = (math.ceil(n * share) for n in (prbcd.block_size, prbcd.epochs))

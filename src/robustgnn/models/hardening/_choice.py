@@ -43,7 +43,7 @@ class Validation:
         """The graph after an attack on this model, under each threat."""
         attack = QuickAttack(seed=self.seed, mask="val_mask")
         return {
-            name: attack(self.data, threat, model=model, task=self.task).apply(self.data)
+            name: attack.attacked(self.data, threat, model, self.task)
             for name, threat in self.threats.items()
         }
 
@@ -77,3 +77,8 @@ class Validation:
         gains = {name: scores[name] - plain for name, plain in self.plain.items()}
         harm = sum(min(gain + self.slack, 0) for gain in gains.values())
         return harm, gains.pop(CLEAN) + statistics.fmean(gains.values())
+
+    def is_clear_gain(self, scores: Scores) -> bool:
+        """Whether these scores harm nothing, and beat the plain model by more than chance."""
+        harm, gain = self.merit(scores)
+        return harm == 0 and gain > self.slack

@@ -25,12 +25,13 @@ _ROUNDS = 3
 
 
 @torch.no_grad()
-def guarded(model: Module, beliefs: Tensor, validation: Validation) -> Hardened:
+def guarded(model: Module, beliefs: Tensor, data: Any, validation: Validation) -> Hardened:
     """The model behind a guard that has learned these beliefs, at all but the validation nodes.
     Those then stand for new nodes. The gate is yet to be chosen."""
-    data, task = validation.data, validation.task
-    predictor = Predictor(model.eval(), data, task)
-    classes, x = predictor().size(1), data.x
+    task, x = validation.task, data.x
+    predictor = Predictor(model.eval(), validation.data, task)
+    with forgetting(predictor) as (logits, _):
+        classes = logits.size(1)
     guard = Guard(Interface.of(predictor), x.size(1), classes).to(beliefs)
     rows = (~data.val_mask).nonzero().flatten()
     wanted, likeliest = beliefs[rows], beliefs[rows].argmax(1)

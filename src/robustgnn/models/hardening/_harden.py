@@ -1,24 +1,32 @@
 from __future__ import annotations
 
-import copy
-import math
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor
 from torch.nn import Module
 from torch_geometric.data import Data
 
 from ..._random import seeded
-from ...graph import node_store, stored_edges
-from ...tasks import MetricLike, NodeClassification, Predictor, Task, task_for
-from ...threats import Budget, Edges, Features, Injection, Threat, as_threat
-from ...training import fit, pseudo_labels, with_held_out, with_labels
+from ...graph import collate, holds_graphs
+from ...tasks import MetricLike, NodeClassification, Task, task_for
+from ...threats import Budget, Threat, as_threats
+from ...training import (
+    is_loader,
+    pseudo_labels,
+    validation_part,
+    with_held_out,
+)
 from ._choice import Scores, Validation
+from ._default_threats import default_threats, reads_features
 from ._guarding import calibrate, choose_gate, guarded
-from ._hardened import Hardened
+from ._hardened import Guard, Hardened
 from ._report import HardeningReport
+from ._trainer import Trainer
+
+_LITTLE_SAY = 1.0
+"""Behind a gate that lets a model add no more, training the model further gains nothing."""
 
 
 def harden(
@@ -59,50 +67,62 @@ def harden(
             print(hardened.report)
             out = hardened(data.x, data.edge_index)
     """
+    loader = data if is_loader(data) else None
+    data = data if loader is None else loader.data
+    data = collate(data, "train_mask") if holds_graphs(data) else data
     task = task_for(data, task, metric, class_weight)
     data = with_held_out(data, task)
-    options = {"task": task, "seed": seed, **fit_options}
+    given = None if against is None else as_threats(against)
+    trainer = Trainer(data, task, loader, {"seed": seed, **fit_options})
     with seeded(seed, task.labels(data).device):
-        plain = copy.deepcopy(model)
-        fit(plain, data, **options)
-        threats = _default_threats(plain, data, task) if against is None else _listed(against)
-        validation = Validation(plain, data, task, threats, seed)
-        found = [(Hardened(plain, None, HardeningReport()), validation.plain)]
-        found += _defences(plain, validation, options)
-    hardened, scores = max(found, key=lambda each: validation.merit(each[1]))
-    hardened.report = HardeningReport(
-        task.metric.name, hardened.report.chosen, validation.plain, scores
-    )
-    if not hardened.report.chosen:
-        warnings.warn(f"harden: {hardened.report}", stacklevel=2)
-    return hardened.eval()
+        plain, part = trainer.plain(model), validation_part(data, task)
+        threats = given or default_threats(plain, part, task, "val_mask")
+        validation = Validation(plain, part, task, threats, seed)
+        found = _best_defence(plain, trainer, validation, given)
+    report = HardeningReport(task.metric.name, found.chosen, validation.plain, found.scores)
+    if not report.chosen:
+        warnings.warn(f"harden: {report}", stacklevel=2)
+    return Hardened(found.model, found.guard, report).eval()
 
 
-def _defences(
-    plain: Module, validation: Validation, options: dict[str, Any]
-) -> list[tuple[Hardened, Scores]]:
-    """Those that are as accurate as the plain model."""
-    data, task = validation.data, validation.task
+class _Defence(NamedTuple):
+    model: Module
+    guard: Guard | None
+    chosen: list[str]
+    scores: Scores
+
+
+def _best_defence(
+    plain: Module, trainer: Trainer, validation: Validation, against: list[Threat] | None
+) -> _Defence:
+    data, task = trainer.data, trainer.task
     is_nodes = type(task) is NodeClassification and isinstance(data, Data)
     beliefs = pseudo_labels(plain, data, task=task) if is_nodes else None
-    model, chosen, taught = copy.deepcopy(plain), [], data
-    if beliefs is not None and 2 * data.train_mask.sum() < (~data.val_mask).sum():
-        taught = with_labels(data, beliefs)
-        chosen.append("Self-training: the model also learned from the nodes without a label.")
-    fit(model, taught, **options)
-    found = []
-    if validation.is_accurate(validation.logits(model, data)):
-        scores = validation.scores(model, validation.plain_attacks, validation.attacked(model))
-        found.append((Hardened(model, None, HardeningReport(chosen=chosen)), scores))
-    else:
-        model, chosen = plain, []
-    if beliefs is not None and _reads_features(plain, data, task):
-        hardened = guarded(model, beliefs, validation)
-        if gated := choose_gate(hardened, validation):
-            calibrate(hardened, validation)
-            hardened.report.chosen = [*chosen, _about_guard(hardened)]
-            found.append((hardened, gated))
-    return found
+
+    def with_guard(inner: _Defence) -> list[_Defence]:
+        if beliefs is None or not reads_features(plain, validation.data, task):
+            return []
+        hardened = guarded(inner.model, beliefs, data, validation)
+        if (scores := choose_gate(hardened, validation)) is None:
+            return []
+        calibrate(hardened, validation)
+        chosen = [*inner.chosen, _about_guard(hardened)]
+        return [_Defence(inner.model, hardened.guard, chosen, scores)]
+
+    def best(*among: _Defence) -> _Defence:
+        clear = (each for each in among if validation.is_clear_gain(each.scores))
+        return max(clear, key=lambda each: validation.merit(each.scores), default=untouched)
+
+    untouched = _Defence(plain, None, [], validation.plain)
+    found = best(*with_guard(untouched))
+    if found.guard is not None and found.guard.gate.weights[2] <= _LITTLE_SAY:
+        return found
+    if (student := trainer.student(plain, beliefs, against, validation)) is None:
+        return found
+    model, chosen = student
+    scores = validation.scores(model, validation.plain_attacks, validation.attacked(model))
+    taught = _Defence(model, None, chosen, scores)
+    return best(found, taught, *(with_guard(taught) if found.guard is not None else []))
 
 
 def _about_guard(hardened: Hardened) -> str:
@@ -112,34 +132,3 @@ def _about_guard(hardened: Hardened) -> str:
     return (
         f"A guard: to a features-only classifier's logits, {heard}the model adds at most {model:g}."
     )
-
-
-def _listed(against: Any) -> list[Threat]:
-    threats = list(against) if isinstance(against, list | tuple) else [against]
-    if not threats:
-        raise ValueError("Expected at least one threat in 'against', or None for the default ones")
-    return [as_threat(threat) for threat in threats]
-
-
-def _reads_features(model: Module, data: Any, task: Task) -> bool:
-    x = node_store(data).get("x")
-    is_real = isinstance(x, Tensor) and x.is_floating_point() and x.dim() == 2
-    return is_real and Predictor(model, data, task).call.reads("x")
-
-
-def _default_threats(model: Module, data: Any, task: Task) -> list[Threat]:
-    """Budgets for the validation examples, at which a GCN loses a third or so of its score."""
-    threats: list[Threat] = []
-    nodes = task.nodes(data)[:, task.split(data, "val_mask")].unique()
-    has_edges = isinstance(data, Data) and stored_edges(data) is not None
-    if has_edges:
-        degree = Edges(0).on(data).graph.degree[nodes].clamp(max=50).sum()
-        threats.append(Edges(math.ceil(0.075 * int(degree))))
-    if _reads_features(model, data, task):
-        width = node_store(data).x.size(1)
-        threats.append(Features(2) if width > 100 else Features(1, epsilon=1.0))
-        if has_edges:
-            threats.append(Injection(math.ceil(len(nodes) / 50), min(20, len(nodes))))
-    if not threats:
-        raise ValueError("No default threat applies to this data. Name one in 'against'")
-    return threats

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ..tasks import Task
+from ._task import Task
 
 _ENOUGH, _FOR_EACH_CLASS = 50, 5
 

@@ -130,16 +130,11 @@ def defences() -> dict[str, str]:
         "20%": "20%",
         "degree": "Targeted",
     }
-    parts = "Cora", "Cora-Metattack", "FB100", "heterophilous", "nonlinear", "noise", "targeted"
     return {
         "robust-published": both("published", GRAPHS[:2], published),
         "robust-heterophilous": both("heterophilous", GRAPHS[2:], tests),
         "robust-adaptive": table(
             ["robust", "mlp", *robust.RIVALS], of("adaptive", "cora", attacks)
-        ),
-        "robust-ablation": table(
-            robust.ABLATED,
-            of("ablation", "all", {p: p[0].upper() + p[1:].replace("-", ", ") for p in parts}),
         ),
     }
 

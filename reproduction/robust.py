@@ -5,10 +5,8 @@ from __future__ import annotations
 import argparse
 import copy
 import time
-from collections.abc import Iterator
 from functools import cache, partial
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import torch
@@ -16,21 +14,15 @@ from run import HERE, RESULTS, append, has, start
 
 import robustgnn
 from robustgnn.attack import AdaptiveAttack, Metattack, Nettack, Perturbation, select_targets
-from robustgnn.datasets import load, synthetic
+from robustgnn.datasets import load
 from robustgnn.evaluation import accuracy
-from robustgnn.models import PARTS
 
 RIVALS = ["gcn", "appnp", "gprgnn", "graphsage-smgdc"]
 """The best at 5% on the reproduction page, the most cautious, and the plain GCN."""
-ABLATED = ["robust", *(f"robust without {part}" for part in PARTS)]
 
 
 def trained(model: str, data: Any, seed: int) -> torch.nn.Module:
-    name, _, part = model.partition(" without ")
-    options = {"without": [part]} if part else {}
-    network = robustgnn.models.create(
-        name, data.num_features, int(data.y.max()) + 1, seed=seed, **options
-    )
+    network = robustgnn.models.create(model, data.num_features, int(data.y.max()) + 1, seed=seed)
     robustgnn.fit(network, data, seed=seed)
     return network
 
@@ -81,62 +73,13 @@ def adaptive(name: str, model: str, seed: int, _: Path) -> dict[str, float]:
     for key, budget, nodes in attacks[:1] if model in RIVALS else attacks:
         attack = partial(AdaptiveAttack(seed=seed), data, budget, model=network, targets=nodes)
         found[key] = accuracy(network, data, () if model == "mlp" else attack(), nodes)
-    if model == "robust":  # how much self-training remembers of a node's own neighbourhood
-        new = data.test_mask & (torch.arange(data.num_nodes) % 5 == 0)
-        for key, taught in (
-            ("seen", network),
-            ("unseen", trained(model, data.subgraph(~new), seed)),
-        ):
-            found[key] = accuracy(taught, without_edges(data), nodes=new)
     return found
-
-
-@cache
-def ablation_graphs() -> dict[str, Any]:
-    noise, rings = load("cora"), synthetic(1500, 0.25, num_classes=4, num_features=8)
-    generator = torch.Generator().manual_seed(0)
-    noise.x = torch.randn(noise.num_nodes, 32, generator=generator)
-    rings.x = 3 * torch.eye(8)[rings.y] * (2 * torch.randint(2, (1500, 1), generator=generator) - 1)
-    rings.x += torch.randn(1500, 8, generator=generator)
-    return {
-        "Cora": load("cora"),
-        "Cora-Metattack": load("cora", attack="metattack-0.2"),
-        "FB100": load("fb100"),
-        "heterophilous": synthetic(1500, 0.05, num_classes=4, signal=1.5),
-        "nonlinear": rings,
-        "noise": noise,
-    }
-
-
-def halves(data: Any, seed: int) -> Iterator[Any]:
-    """Each half of the validation nodes is scored, with the other left to the model."""
-    nodes = data.val_mask.nonzero().flatten()
-    for half in nodes[
-        torch.randperm(len(nodes), generator=torch.Generator().manual_seed(seed))
-    ].chunk(2):
-        held = torch.zeros_like(data.val_mask).index_fill(0, half, True)
-        yield copy.copy(data).update({"val_mask": data.val_mask & ~held, "test_mask": held})
-
-
-def ablation(_: str, model: str, seed: int, __: Path) -> dict[str, float]:
-    found = {
-        key: fmean(accuracy(trained(model, half, seed), half) for half in halves(data, seed))
-        for key, data in ablation_graphs().items()
-    }
-    data = ablation_graphs()["Cora"]
-    network, targets = (
-        trained(model, data, seed),
-        select_targets(data, 60, mask="val_mask", seed=seed),
-    )
-    flips = AdaptiveAttack(seed=seed)(data, "degree", model=network, targets=targets)
-    return {**found, "targeted": accuracy(network, data, flips)}
 
 
 JOBS = {
     published: (["cora", "citeseer"], dict.fromkeys(["robust", "gcn", "mlp"], 5)),
     heterophilous: (["fb100", "snap"], dict.fromkeys(["robust", "gcn", "mlp"], 5)),
     adaptive: (["cora"], {"robust": 5, "mlp": 5, **dict.fromkeys(RIVALS, 1)}),
-    ablation: (["all"], dict.fromkeys(ABLATED, 3)),
 }
 """The graphs, and each model's number of seeds."""
 

@@ -18,6 +18,7 @@ MODULES = {
         f"hetero:{name}": lambda name=name: hetero.create(name, hidden_channels=8)
         for name in models.names(True)
     },
+    **{f"model:robust/{n}": lambda: models.create("robust", 8, 3) for n in ("gcn", "graphsage")},
     "gat": lambda: nn.separate_ego(GATConv(8, 4), learn_alpha=True),
     "gatv2": lambda: nn.separate_ego(GATv2Conv(8, 4)),
     "gin": lambda: nn.separate_ego(GINConv(torch.nn.Linear(8, 4))),

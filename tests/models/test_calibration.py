@@ -99,7 +99,8 @@ def test_class_weights_raise_the_recall_of_a_rare_class(name):
     found = []
     for class_weight in (None, [1, 30]):
         model, data = imbalanced(name)
-        fit(model, data, class_weight=class_weight, metric="balanced_accuracy", epochs=30)
+        metric = None if name == "robust" else "balanced_accuracy"  # alone, it would lift robust's
+        fit(model, data, class_weight=class_weight, metric=metric, epochs=30)
         found.append(METRICS["recall"](logits(model.eval(), data), node_store(data).y))
     assert found[1] > found[0] + 0.2
 

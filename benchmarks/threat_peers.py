@@ -72,3 +72,46 @@ def _capped(rows: Tensor, total: int) -> Tensor:
         over = (rows - middle).clamp(0, 1).sum(1, keepdim=True) > total
         low, high = middle.where(over, low), high.where(over, middle)
     return (rows - high).clamp(0, 1)
+
+
+@torch.no_grad()
+def greedy_edges(model: Module, data: Data, nodes: Tensor, budgets: list[int]) -> list[Data]:
+    """For each budget, the flips that turn the most of these nodes, by the real outputs alone.
+
+    In each of six rounds, every node that still stands tries 24 flips, and keeps the worst: cuts of
+    its edges, and links to sure nodes of its two rival classes. The cheapest nodes are then paid.
+    """
+    size, labels = data.num_nodes, data.y[nodes]
+    source, target = data.edge_index
+    clean = model(data.x, data.edge_index)
+
+    def flipped(pairs: Tensor) -> Tensor:
+        pairs = pairs[:, pairs[0] != pairs[1]]
+        keys = torch.cat([pairs[0] * size + pairs[1], pairs[1] * size + pairs[0]]).unique()
+        keys, counts = torch.cat([source * size + target, keys]).unique(return_counts=True)
+        return torch.stack([keys // size, keys % size])[:, counts == 1]
+
+    def margin(pairs: Tensor) -> Tensor:
+        return margins(model(data.x, flipped(pairs))[nodes], labels)
+
+    alone = model(data.x, data.edge_index[:, :0]).log_softmax(1) + clean.log_softmax(1)
+    sure = alone.index_fill(0, nodes, -torch.inf).topk(100, 0).indices
+    rivals = clean[nodes].scatter(1, labels[:, None], -torch.inf).argsort(1, descending=True)
+    first, degree = torch.searchsorted(source, nodes), source.bincount(minlength=size)[nodes]
+    pairs = torch.zeros(2, 0, dtype=torch.long)
+    for _ in range(6):
+        stands, tried = margin(pairs) > 0, []
+        for at in range(24):
+            cut = target[(first + at // 3 % degree.clamp(min=1)).clamp(max=len(target) - 1)]
+            rival = rivals[:, int(at % 6 == 5 and clean.size(1) > 2)]
+            other = sure[torch.randint(100, nodes.shape), rival] if at % 3 else cut
+            tried.append(
+                (other, margin(torch.cat([pairs, torch.stack([nodes, other])[:, stands]], 1)))
+            )
+        others, found = map(torch.stack, zip(*tried, strict=True))
+        worst = others.gather(0, found.argmin(0, keepdim=True))[0]
+        pairs = torch.cat([pairs, torch.stack([nodes, worst])[:, stands]], 1)
+    cost = pairs[0].bincount(minlength=size).float()
+    cost[nodes[margin(pairs) > 0]] = torch.inf
+    ordered = pairs[:, (cost[pairs[0]].clamp(max=9).long() * size + pairs[0]).argsort()]
+    return [Data(data.x, flipped(ordered[:, :budget])) for budget in budgets]

@@ -58,7 +58,7 @@ def hardened(name):
     merits = itertools.count()
 
     def merit(*_):
-        return next(merits)
+        return 0, next(merits) + 1
 
     torch.manual_seed(0)
     with (

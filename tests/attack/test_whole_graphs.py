@@ -12,7 +12,7 @@ from robustgnn import audit, fit, models
 from robustgnn.attack import PRBCD, AdaptiveAttack, Perturbation, RandomFlips
 from robustgnn.evaluation import score
 from robustgnn.graph import GraphIndex
-from robustgnn.tasks import collate
+from robustgnn.tasks import collate, frozen
 from robustgnn.threats import Edges, Features, Injection
 
 QUICK = AdaptiveAttack(epochs=8, tries=2)
@@ -216,3 +216,13 @@ def test_an_audit_takes_graphs(tmp_path):
 def test_what_cannot_work_is_refused(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call(graphs(6, sizes=(3, 8)), Net())
+
+
+def test_logits_of_one_graph_that_sum_to_about_one_stay_logits():
+    class Pooled(torch.nn.Module):
+        def forward(self, x, batch):
+            return x.new_zeros(int(batch.max()) + 1, 2).index_add(0, batch, x)
+
+    x, edges = torch.tensor([[0.745, 0.256]]), torch.zeros(2, 0, dtype=torch.long)
+    with frozen(Pooled(), collate([Data(x, edges, y=torch.tensor([0]))])) as held:
+        assert torch.equal(held.clean, x)

@@ -84,14 +84,14 @@ class Predictor:
     def _kind(self, out: Tensor) -> str:
         if not _within_unit(out):
             return "logits"
-        if out.size(1) > 1:  # half precision sums to 1 only roughly
-            return "probabilities" if (out.sum(1) - 1).abs().max() < 0.02 else "logits"
-        # A single logit may lie in [0, 1] by chance.
+        if out.size(1) > 1:
+            # Half precision sums to 1 only roughly, and so may a few examples' logits by chance.
+            gap = (out.sum(1) - 1).abs().max()
+            sums_to_one = gap < 1e-5 or (gap < 0.02 and (len(out) > 8 or self._is_squashed()))
+            return "probabilities" if sums_to_one else "logits"
+        if self._is_squashed():  # a single logit may lie in [0, 1] by chance
+            return "probabilities"
         with torch.no_grad():
-            with _LastSquash() as last:
-                out = self._rows(self.call())
-            if last.name and torch.isin(out, _SQUASHES[last.name](last.logits).to(out)).all():
-                return "probabilities"
             x = self.call.data.get("x") if self.call.reads("x") else None
             if isinstance(x, Tensor) and x.is_floating_point():
                 far = (self._rows(self.call({"x": x * by})).nan_to_num() for by in (1e3, -1e3))
@@ -101,6 +101,14 @@ class Predictor:
             "The model returns one number in [0, 1] for each example, which may be a logit or a "
             "probability. Say which: task=NodeClassification(output='logits'), or 'probabilities'"
         )
+
+    def _is_squashed(self) -> bool:
+        """Whether the model's output comes from a softmax, sigmoid or tanh."""
+        with torch.no_grad(), _LastSquash() as last:
+            out = self._rows(self.call())
+        if last.name is None:
+            return False
+        return bool(torch.isin(out, _SQUASHES[last.name](last.logits.detach()).to(out)).all())
 
     def before_last_step(self, changed: Inputs | None = None) -> Tensor | None:
         """The logits that the model's final softmax, sigmoid or tanh was given, if it ends in one.

@@ -175,6 +175,16 @@ def test_every_kind_of_change_is_stored_and_checked(tmp_path):
         again.apply(data)
 
 
+def test_groups_from_a_generator_hold_in_every_use():
+    data = mixed()
+    data.x = torch.eye(data.num_features)[torch.arange(data.num_nodes) % data.num_features]
+    for kind, budget in ((Features, [1]), (Injection, [2, 2])):
+        threat = kind(*budget, one_hot=(group for group in [range(data.num_features)]))
+        for _ in range(2):
+            x = AdaptiveAttack(epochs=2)(data, threat, model=trained()).apply(data).x
+            assert (x.sum(1) == 1).all() and not torch.equal(x, data.x)
+
+
 def test_features_of_a_heterogeneous_graph():
     data, model = hetero.authors(), hetero.trained("han-rohe")
     p = AdaptiveAttack(epochs=5)(data, Features(2), model=model)
@@ -198,6 +208,8 @@ def test_features_of_a_heterogeneous_graph():
         (lambda: Injection(1, 81), "81 edges"),
         (lambda: Injection(10**9, 1), "would add over"),
         (lambda: Edges(1) + Edges(2), "different kinds"),
+        (lambda: [Edges(1), Features(2)], "add them with"),
+        (lambda: Features(1, one_hot=range(3)), "list of groups"),
     ],
 )
 def test_a_threat_that_cannot_apply_is_named(make, cause):

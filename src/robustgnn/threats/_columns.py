@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -46,6 +46,11 @@ class Columns:
         """For each column, the first of its one-hot group, or itself."""
         self.is_grouped = ids < 0
         for members in (column_mask(group, ids, "one_hot") for group in one_hot):
+            if members.sum() < 2:
+                raise ValueError(
+                    "Expected 'one_hot' as a list of groups of two or more columns, such as "
+                    f"[range(7)] for one group; got {one_hot}"
+                )
             sums = ops.linear(x.detach(), members.to(x.dtype).unsqueeze(0))
             if (members & (self.is_grouped | ~self.is_binary)).any() or (sums > 1).any():
                 raise ValueError(
@@ -81,6 +86,13 @@ class Columns:
         way = way.trunc().where(self.is_whole[column], way)
         value = torch.minimum(torch.maximum(now + way, self.low[column]), self.high[column])
         return value.where(reach != 0, flipped).to(now.dtype)
+
+
+def listed_groups(one_hot: Any) -> Any:
+    """A threat reads its groups many times, which a generator would not survive."""
+    if not isinstance(one_hot, Iterable):
+        raise TypeError(f"Expected 'one_hot' as a list of groups of columns, got {one_hot!r}")
+    return list(one_hot) if isinstance(one_hot, Iterator) else one_hot
 
 
 def _statistics(x: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:

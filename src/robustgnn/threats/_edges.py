@@ -85,4 +85,6 @@ class Edges(EditingThreat):
 
 def as_threat(threat: Threat | Budget) -> Threat:
     """A bare budget means ``Edges(budget)``."""
+    if isinstance(threat, list | tuple) and any(isinstance(each, Threat) for each in threat):
+        raise ValueError(f"Expected one threat, got {threat}. For one attacker, add them with +")
     return threat if isinstance(threat, Threat) else Edges(threat)

@@ -14,7 +14,7 @@ from torch import Tensor
 from ..graph import check_count, check_option, node_store
 from ._base import Draw, Weakness
 from ._canvas import Canvas, Edit, Entries
-from ._columns import Columns
+from ._columns import Columns, listed_groups
 from ._combined import EditingThreat
 from ._editing import EditingChanges, node_mask
 from ._limits import Limit
@@ -65,6 +65,7 @@ class Features(EditingThreat):
         ):
             raise ValueError(f"Expected a positive, finite 'epsilon', got {self.epsilon!r}")
         check_option("mode", self.mode, MODES)
+        object.__setattr__(self, "one_hot", listed_groups(self.one_hot))
 
     def canvas_options(self, data: Any) -> dict[str, Any]:
         return {}

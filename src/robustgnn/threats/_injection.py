@@ -15,7 +15,7 @@ from .. import ops
 from ..graph import check_count, densified, prepare
 from ._base import Changes, Draw, Weakness
 from ._canvas import Canvas, Edit, Flips
-from ._columns import Columns
+from ._columns import Columns, listed_groups
 from ._combined import EditingThreat
 from ._editing import EditingChanges
 from ._features import FeatureChanges
@@ -54,6 +54,7 @@ class Injection(EditingThreat):
     def __post_init__(self) -> None:
         check_count("nodes", self.nodes)
         check_count("edges", self.edges)
+        object.__setattr__(self, "one_hot", listed_groups(self.one_hot))
 
     def canvas_options(self, data: Any) -> dict[str, Any]:
         if isinstance(data, HeteroData):

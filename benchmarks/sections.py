@@ -23,7 +23,8 @@ Graphs = dict[str, Data]
 
 def in_fresh_process(module: str, code: str, **env: str) -> list[float]:
     """The numbers that ``code`` prints, once ``module`` of this folder is imported."""
-    env = {**os.environ, "PYTHONPATH": os.path.dirname(__file__), **env}
+    paths = filter(None, [os.path.dirname(__file__), os.environ.get("PYTHONPATH")])
+    env = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), **env}
     output = subprocess.check_output(
         [sys.executable, "-Wignore", "-c", f"import {module}; {code}"], env=env
     )

@@ -62,7 +62,7 @@ def peers(graphs: list[Data], options: argparse.Namespace) -> None:
     data, model = splits(graphs, 0, options.test, options.train), Weighted(graphs[0].num_features)
     robustgnn.fit(model, data, epochs=options.epochs, lr=0.003)
     test = data["test"]
-    AdaptiveAttack()(test[:2], Edges(2), model=model.eval())  # compiles a kernel
+    AdaptiveAttack()(test[:16], Edges(2), model=model.eval())  # compiles the kernels
     start = time.process_time()
     found = AdaptiveAttack()(test, Edges(2), model=model)
     seconds = time.process_time() - start

@@ -15,6 +15,7 @@ from ...threats import Draw, EdgeChanges, GraphChanges
 from .._base import Attack, Finder, Found, Goal, Setting
 from .._best_of import NO_GRADIENT, BestOf, Harm, NoGradient
 from ..surrogate import Nettack
+from ._cheapest import cheapest, has_prices
 from ._descent import AnnealedDescent, mixed
 from ._graphs import EachGraph, by_chance, by_gradient, grow, swap
 from ._objective import Objective
@@ -35,6 +36,8 @@ class AdaptiveAttack(Attack):
     - ``"transferred"``: :class:`TransferredPRBCD` or, for a target's edges, :class:`Nettack`. It is
       for node classifiers on a homogeneous graph.
     - ``"gradient-free"``: a search that sees only the logits.
+    - ``"cheapest"``, in a global attack on edges: finds from the logits how few flips turn each
+      node, and pays for the cheapest nodes. It is not used for a ranking metric such as ROC-AUC.
     - ``"gradient"``: follows the gradient through the defence, within
       :func:`robustgnn.ops.relaxed`. Edge weights reach PyG's layers even if the model takes none.
     - ``"gradient-relative"`` and ``"refined"``, in a global attack: the same with another loss, and
@@ -109,6 +112,8 @@ class AdaptiveAttack(Attack):
         best.add(
             "gradient-free", evolve(objective, goal.budget, at_random(changes, promising), steps)
         )
+        if has_prices(objective):
+            best.add("cheapest", cheapest(objective, goal.budget, 6, math.ceil(self.epochs / 4)))
         draw = mixed(changes.anywhere(), promising)
         size = max(self.block_size, min(20 * goal.budget, 2 * goal.budget + 1_000_000))
         size = math.ceil(size * changes.effort)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from torch import Tensor
 from torch.nn import Module
 
 from ...graph import check_count
@@ -13,6 +14,7 @@ from ...tasks import Task
 from ...threats import GraphChanges, Threat
 from .._base import Attack, Finder, Found, Goal, Setting
 from .._best_of import NoGradient
+from ._cheapest import cheapest, has_prices
 from ._descent import AnnealedDescent, mixed
 from ._graphs import EachGraph, by_chance, by_gradient, grow
 from ._objective import Objective
@@ -21,12 +23,12 @@ from ._steps import at_random, evolve
 
 @dataclass(frozen=True, kw_only=True)
 class QuickAttack(Attack):
-    """One short descent of :class:`AdaptiveAttack`: cheap enough to train and tune against.
+    """One short search of :class:`AdaptiveAttack`: cheap enough to train and tune against.
 
     Never judge a model by it. Where no gradient reaches the changes, it searches without one.
 
     Args:
-        epochs: Gradient steps; fewer for threats that need fewer.
+        epochs: Its length: gradient steps, or about as many tries for each node or graph.
     """
 
     epochs: int = 8
@@ -49,7 +51,15 @@ class QuickAttack(Attack):
         )
 
     def _one(self, setting: Setting, goal: Goal) -> Found:
-        objective, changes = Objective(setting, goal, self.mask), goal.changes
+        objective, found = Objective(setting, goal, self.mask), []
+        if has_prices(objective):
+            found.append(cheapest(objective, goal.budget, 4, math.ceil(self.epochs * 0.75)))
+        if not found or goal.budget > len(objective.examples):  # more than four rounds can spend
+            found.append(self._descent(objective, goal))
+        return Found(max(found, key=lambda ids: objective.judge([ids])))
+
+    def _descent(self, objective: Objective, goal: Goal) -> Tensor:
+        changes = goal.changes
         promising = objective.promising()
         draw = mixed(promising, changes.anywhere())
         epochs = max(round(self.epochs * changes.effort), min(self.epochs, 3))
@@ -58,8 +68,8 @@ class QuickAttack(Attack):
         if objective.is_faithful(draw.sample(256)):
             descent = AnnealedDescent(objective, draw, size, epochs - 1, epochs, False, draws=1)
             with suppress(NoGradient):
-                return Found(descent.run(goal.budget, range(epochs), *starts[:1]))
-        return Found(evolve(objective, goal.budget, at_random(changes, promising), range(epochs)))
+                return descent.run(goal.budget, range(epochs), *starts[:1])
+        return evolve(objective, goal.budget, at_random(changes, promising), range(epochs))
 
     def _graphs(self, setting: Setting, goal: Goal) -> Found:
         objective, tries = EachGraph(setting, goal, self.mask), math.ceil(self.epochs / 4)

@@ -43,7 +43,7 @@ def snowball(data: Data, num_nodes: int, ratio: float = 0.2, *, seed: int = 0) -
         order.extend(new)
         queue.extend(new)
         if not seen[near].all():
-            again.append(node)
+            again.append(int(node))
     nodes = torch.tensor(sorted(order[:num_nodes]), device=data.edge_index.device).long()
     result = data.subgraph(nodes)
     result.n_id = nodes

@@ -52,7 +52,7 @@ def relations_of(data: HeteroData) -> dict[EdgeType, CSRGraph]:
 
 def added_metapaths(data: HeteroData) -> dict[EdgeType, Any]:
     """The edge types that PyG's ``AddMetaPaths`` made, with their paths."""
-    paths = data["metapath_dict"] if "metapath_dict" in data else {}  # noqa: SIM401
+    paths = data["metapath_dict"] if "metapath_dict" in data else {}
     return {key: path for key, path in paths.items() if key in data.edge_types}
 
 

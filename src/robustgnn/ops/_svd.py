@@ -34,7 +34,7 @@ def truncated_factors(matrix: Any, rank: int, graph_ids: Array) -> tuple[Array, 
     columns = np.empty_like(order)
     columns[order] = np.arange(len(order)) - np.searchsorted(owners, owners)
 
-    right, at = np.zeros((len(labels), min(rank, columns.max() + 1))), 0
+    right, at = np.zeros((len(labels), min(rank, int(columns.max()) + 1))), 0
     for nodes, sigma, vectors in found:
         column = columns[at : at + sigma.size].reshape(sigma.shape)
         at += sigma.size

@@ -114,7 +114,8 @@ def forgetting(predictor: Predictor) -> Iterator[tuple[Tensor, list[str]]]:
         for slot, blank in caches:
             slot.clear(blank)
 
-    hook = model.register_forward_pre_hook(clear) if caches else None
+    # First, so that the hook of an enclosing block, which saw the model unaided, has the last word.
+    hook = model.register_forward_pre_hook(clear, prepend=True) if caches else None
     try:
         yield clean, [s.title for s in rest if not _same_with(s, _scrambled(s.get()), run, clean)]
     finally:

@@ -15,7 +15,7 @@ from tests.victims import attributed, small
 
 MODELS = {
     "gcn": (lambda: models.create("gcn", 10, 3), small),
-    "robust": (lambda: models.create("robust", 10, 3), small),
+    "robust": (lambda: models.create("robust", 10, 3, epochs=10), small),
     "attributed": (lambda: pyg.GAT(10, 8, 2, 3, edge_dim=3), attributed),
     "han-robust": (lambda: hetero.create("han-robust"), hetero.authors),
 }

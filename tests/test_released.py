@@ -82,5 +82,6 @@ def test_released_weights_keep_their_settled_nodes_and_can_be_trained_anew():
     assert torch.equal((model(data.x, data.edge_index) == alone).all(1), settled)
     data.y, data.train_mask = stored("robust")["labels"], stored("robust")["labels"] >= 0
     del data.val_mask
-    fit(model := released("robust"), data)
+    (model := models.create("robust", 12, 3, epochs=5)).load_state_dict(stored("robust"))
+    fit(model, data)
     assert "labels" not in model.state_dict() and model.report is not None

@@ -36,7 +36,7 @@ def small(count=80, seed=0):
 @functools.cache
 def _trained(make, options):
     torch.manual_seed(0)
-    options = dict(options)
+    options = dict(options) | ({"epochs": 40} if make == "robust" else {})
     model = models.create(make, 10, 3, **options) if isinstance(make, str) else make(**options)
     fit(model, small(), epochs=40)
     return model

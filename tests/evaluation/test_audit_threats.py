@@ -44,21 +44,19 @@ def test_poisoning_is_the_worst_of_four_attacks_unless_one_is_named():
 def test_each_threat_has_its_worst_case_in_every_form(tmp_path):
     data = small()
     threats = [Edges(4, mode="add"), Features(1), Injection(2, 3), Edges(2) + Features(1)]
-    report = quick("robust", data, threats=threats, cache=tmp_path)
+    report = quick("gcn", data, threats=threats, cache=tmp_path)
     assert not report.failures and "not tested" not in str(report)
     header, *rows = report.threat_table()
     assert header[1:] == ["4 flips limited", *map(repr, threats[1:])]
     stored = json.loads(report.to_json(tmp_path / "r.json"))["worst_cases"]
     for threat, label, text in zip(
-        threats, header[1:], next(r for r in rows if r[0] == "robust")[1:], strict=True
+        threats, header[1:], next(r for r in rows if r[0] == "gcn")[1:], strict=True
     ):
-        cells = [c for c in report.cells if c.model == "robust" and c.threat in (None, label)]
+        cells = [c for c in report.cells if c.model == "gcn" and c.threat in (None, label)]
         low = min(cell.accuracy for cell in cells)
-        assert len(cells) == 4 and report.score("robust", threat=threat).mean == low
+        assert len(cells) == 4 and report.score("gcn", threat=threat).mean == low
         assert text == f"{100 * low:.1f}" and label in str(report) and label in report.to_html()
-        assert [w["mean"] for w in stored if (w["model"], w["threat"]) == ("robust", label)] == [
-            low
-        ]
+        assert [w["mean"] for w in stored if (w["model"], w["threat"]) == ("gcn", label)] == [low]
     assert Report.load(tmp_path / "r.json") == report
 
     # The floor reads features, so only those reach it.

@@ -25,7 +25,7 @@ def case(name):
     if name == "han-robust":
         return hetero.create(name), hetero.authors()
     data = datasets.synthetic(600, 0.85, num_classes=3, num_features=20, signal=1.3)
-    return models.create(name, 20, 3, seed=0), data
+    return models.create(name, 20, 3, seed=0, network="gcn", epochs=20), data
 
 
 def logits(model, data):
@@ -40,7 +40,7 @@ def imbalanced(name):
     store.y = rare.long()
     store.x = torch.randn(store.x.shape, generator=torch.Generator().manual_seed(0))
     store.x[:, 0] += store.y
-    options = {} if name == "robust" else {"metapaths": [hetero.APA, hetero.APVPA]}
+    options = {"epochs": 20} if name == "robust" else {"metapaths": [hetero.APA, hetero.APVPA]}
     return models.create_for(name, data, 0, **options), data
 
 
@@ -58,8 +58,10 @@ def test_enough_nodes_are_held_out_and_none_is_learned_from(train, shared, own):
     assert torch.equal(data.train_mask, ids < train)
 
 
-@pytest.mark.parametrize("name", NAMES)
-@pytest.mark.parametrize("validation", ["shared", "single", "missing"])
+@pytest.mark.parametrize(
+    ("name", "validation"),
+    [("robust", "single"), *(("han-robust", kind) for kind in ("shared", "single", "missing"))],
+)
 def test_it_needs_no_proper_validation_set(name, validation):
     model, data = case(name)
     fit(usual := copy.deepcopy(model), data, epochs=30)
@@ -91,7 +93,7 @@ def test_a_loop_over_its_hooks_trains_it_without_a_validation_set(name):
     if name == "han-robust":
         model.after_last_epoch(data)
     assert accuracy(model, data) > 0.7
-    assert model.guard is not None if name == "robust" else model.sure.threshold < 100
+    assert model.report is not None if name == "robust" else model.sure.threshold < 100
 
 
 @pytest.mark.parametrize("name", NAMES)

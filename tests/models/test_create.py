@@ -49,7 +49,7 @@ def test_it_matches_the_paper(name):
 @pytest.mark.parametrize("name", models.names())
 def test_it_learns(name):
     data = datasets.synthetic(200, num_classes=3, num_features=12, signal=3)
-    model = models.create(name, 12, 3, seed=0)
+    model = models.create(name, 12, 3, seed=0, **{"epochs": 30} if name == "robust" else {})
     fit(model, data, epochs=30)
     assert NodeTask(model, data).accuracy() > 0.8
 

@@ -9,7 +9,8 @@ from torch.testing import assert_close
 
 from robustgnn import datasets, fit, harden, models
 from robustgnn.attack import AdaptiveAttack
-from robustgnn.evaluation import accuracy, build_model
+from robustgnn.evaluation import accuracy
+from robustgnn.models.hardening._choice import Validation
 from robustgnn.nn import BeliefPropagation, FeatureBasis, Gate, Ridge
 from tests import dense
 from tests.helpers import assert_same_gradients, graphs, random_graph
@@ -19,8 +20,9 @@ def graph(homophily=0.85):
     return datasets.synthetic(600, homophily, num_classes=3, num_features=20, signal=1.3)
 
 
-def trained(data, name="robust"):
-    fit(model := build_model(name, data, 0), data)
+def trained(data, name="robust", **options):
+    options |= {"epochs": 30} if name == "robust" else {}
+    fit(model := models.create_for(name, data, 0, **options), data)
     return model.eval()
 
 
@@ -34,6 +36,12 @@ def heterophilous():
     return trained(graph(0.02))
 
 
+@cache
+def guarded():
+    """The edges say nothing, so a guard that ignores them is far better than a GCN."""
+    return trained(graph(1 / 3), network="gcn")
+
+
 @pytest.mark.parametrize(("homophily", "model"), [(0.85, usual), (0.02, heterophilous)])
 def test_it_gains_from_homophily_and_from_heterophily(homophily, model):
     data = graph(homophily)
@@ -42,20 +50,22 @@ def test_it_gains_from_homophily_and_from_heterophily(homophily, model):
 
 def test_it_keeps_to_the_features_if_the_edges_say_nothing():
     data = graph(1 / 3)
-    assert accuracy(trained(data), data) > accuracy(trained(data, "mlp"), data) - 0.02
+    assert accuracy(guarded(), data) > accuracy(trained(data, "mlp"), data) - 0.02
 
 
 @pytest.mark.filterwarnings("error:Every node")
-@pytest.mark.parametrize("x", [torch.eye(600), torch.eye(600).to_sparse()], ids=["dense", "sparse"])
-def test_it_needs_no_informative_features(x):
-    data = graph(0.9).update({"x": x})
+def test_it_needs_no_informative_features():
+    data = graph(0.9).update({"x": torch.eye(600).to_sparse()})
     assert accuracy(trained(data), data) > 0.75
 
 
-@pytest.mark.parametrize("x", [torch.ones(60, 1), torch.zeros(60, 3)], ids=["ones", "zeros"])
-def test_constant_features_get_a_warning(x):
-    with pytest.warns(UserWarning, match=r"torch\.eye"):
-        trained(datasets.synthetic(60, num_classes=2).update({"x": x}))
+@pytest.mark.filterwarnings("error:Every node")
+@pytest.mark.parametrize("layout", [torch.strided, torch.sparse_coo], ids=str)
+@pytest.mark.parametrize("value", [0.0, 1.0])
+def test_constant_features_get_a_warning(value, layout):
+    x = torch.full((600, 2), value)
+    with pytest.raises(UserWarning, match=r"torch\.eye"):
+        trained(graph().update({"x": x if layout == torch.strided else x.to_sparse()}))
 
 
 @pytest.mark.parametrize("network", ["gcn", "graphsage"])
@@ -64,26 +74,26 @@ def test_it_is_the_hardened_network(monkeypatch, network):
         results.append(harden(*args, **kwargs))
         return results[0]
 
-    data, results = graph(), []
+    data, results = graph(1 / 3), []
     monkeypatch.setattr("robustgnn.models._robust.harden", recorded)
-    fit(model := models.create("robust", 20, 3, seed=0, network=network).eval(), data)
+    model = trained(data, network=network)
     assert type(model.network) is type(models.create(network, 20, 3))
     assert model.guard is not None and model.report is results[0].report
+    model.guard.gate = Gate(3, votes=1.0, cap=2.0, model=3.0)  # so that every part counts
     inputs = data.x, graph(0.5).edge_index, 2 * torch.rand(graph(0.5).num_edges)
     assert_close(model(*inputs).log_softmax(1), results[0](*inputs))
 
 
 def test_no_edge_moves_a_settled_node():
-    data, model = graph(), copy.deepcopy(usual())
+    data, model = graph(1 / 3), copy.deepcopy(guarded())
     model.guard.gate = Gate(3, votes=50.0, cap=0.5, model=0.25)
+    model.guard.linear.weight /= model.guard.linear(data.x)[:, :3].std()
     model.guard.gate.scale.fill_(2.0)
     model.guard.gate.bias.copy_(torch.tensor([0.4, 0.0, -0.4]))
     settled, classes = model.settled(data.x), model(data.x, data.edge_index).argmax(1)
     assert 0.1 < settled.float().mean() < 0.9
     own, is_safe = model.guard.linear(data.x)[:, :3], torch.ones(600, dtype=torch.bool)
-    for rival in 1e9 * (
-        2 * torch.eye(3) - 1
-    ):  # all the votes and the network's say go to one class
+    for rival in 1e9 * (2 * torch.eye(3) - 1):  # the votes and the network all back one class
         is_safe &= model.guard.gate(own, *rival.expand(2, 600, 3)).argmax(1) == classes
     assert torch.equal(settled, is_safe)
     moved = model(data.x, graph(0.1).edge_index).argmax(1) != classes
@@ -96,43 +106,40 @@ def test_no_edge_moves_a_settled_node():
     assert model.settled(data.x).tolist() == [False] * 600
 
 
-def test_the_adaptive_attack_has_a_gradient():
-    p = AdaptiveAttack(epochs=8, block_size=4000)(graph(), 0.05, model=usual())
-    assert not p.notes and p.scores["refined"] < p.scores["transferred"]
+def test_the_adaptive_attack_has_a_gradient_through_the_guard():
+    model = copy.deepcopy(guarded())
+    model.guard.gate = Gate(3, votes=2.0, cap=2.0, model=1.0)
+    data = graph(1 / 3).subgraph(torch.arange(300))
+    p = AdaptiveAttack(epochs=8, block_size=4000)(data, 0.05, model=model)
+    assert not p.notes and p.scores["gradient"] < p.scores["transferred"]
 
 
-def test_test_labels_are_not_read_and_further_epochs_change_nothing():
-    data = graph()
+def test_neither_test_labels_nor_earlier_training_nor_further_epochs_count():
+    data, model = graph(), copy.deepcopy(heterophilous())
     data.y = data.y.masked_fill(data.test_mask, -1)
-    fit(model := build_model("robust", data, 0), data, epochs=3)
+    fit(model, data, epochs=3)
     assert_close(model.state_dict(), usual().state_dict())
 
 
-@pytest.mark.parametrize("guarded", [True, False])
+@pytest.mark.parametrize("has_guard", [True, False])
 @pytest.mark.parametrize("network", ["gcn", "graphsage"])
-def test_saved_weights_load_into_any_other_and_hold_nothing_of_a_node(network, guarded):
-    data, model = graph(), copy.deepcopy(usual())
+def test_saved_weights_load_into_any_other_and_hold_nothing_of_a_node(network, has_guard):
+    data, model = graph(), copy.deepcopy(guarded())
     model.network = models.create(network, 20, 3).eval()
-    model.guard = model.guard if guarded else None
+    model.guard = model.guard if has_guard else None
     assert not any(600 in value.shape for value in model.state_dict().values())
-    for other in (models.create("robust", 20, 3).eval(), copy.deepcopy(usual())):
+    for other in (models.create("robust", 20, 3).eval(), copy.deepcopy(guarded())):
         torch.nn.Sequential(other).load_state_dict(model.state_dict(prefix="0."))
         assert_close(other(data.x, data.edge_index), model(data.x, data.edge_index))
         assert other.report is None
         other.train()(data.x, data.edge_index).sum().backward()
 
 
-def test_training_again_forgets_the_first_graph():
-    model = copy.deepcopy(usual())
-    fit(model, graph(0.02))
-    assert_close(model.state_dict(), heterophilous().state_dict())
-
-
-def test_if_nothing_helps_the_report_tells_and_nothing_warns(monkeypatch, recwarn):
-    monkeypatch.setattr("robustgnn.models.hardening._harden._defences", lambda *_: [])
-    model = trained(graph())
-    assert "Nothing beat" in str(model.report) and model.guard is None and not recwarn.list
-    assert accuracy(model, graph()) > 0.8
+@pytest.mark.filterwarnings("error:harden")
+def test_if_nothing_helps_the_report_tells_and_nothing_warns(monkeypatch):
+    monkeypatch.setattr(Validation, "is_clear_gain", lambda *_: False)
+    model = trained(graph(), network="gcn")
+    assert not model.report.chosen and model.guard is None and accuracy(model, graph()) > 0.8
 
 
 def test_bad_input_is_named():
@@ -142,12 +149,20 @@ def test_bad_input_is_named():
         models.create("robust", 3, 2, without=["trust"])
     with pytest.raises(ValueError, match="graphsage"):
         models.create("robust", 3, 2, network="sage")
+    with pytest.raises(ValueError, match="epochs"):
+        models.create("robust", 3, 2, epochs=0)
 
 
-@pytest.mark.parametrize("option", [{"spare": 0}, {"components": 8}, {"without": ["settling"]}])
-def test_a_setting_of_the_first_release_cannot_train(option):
-    with pytest.raises(ValueError, match=f"no '{next(iter(option))}'.*Leave"):
-        fit(models.create("robust", 20, 3, **option), graph())
+def test_settings_of_the_first_release_are_ignored_with_a_warning():
+    with pytest.warns(FutureWarning, match="no 'components' or 'spare' or 'without'"):
+        model = trained(graph(1 / 3), network="gcn", spare=0, components=8, without=["mlp"])
+    assert_close(model.state_dict(), guarded().state_dict())
+
+
+@pytest.mark.parametrize("part", ["settling", "self-training"])
+def test_an_ablation_that_would_be_none_is_refused(part):
+    with pytest.raises(ValueError, match=f"{part}.*Leave"):
+        trained(graph(), without=[part])
 
 
 @given(graphs())

@@ -1,11 +1,9 @@
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
-from torch.nn import Module
 from torch_geometric.data import HeteroData
 
 from .._files import FilePath
@@ -120,12 +118,6 @@ def audit(
     functions = training_functions(train, recipes)
 
     typed = isinstance(data, HeteroData)
-    is_numbered_here = all(isinstance(recipe, str) for recipe in recipes.values()) or (
-        inductive and unseen is None and not any(isinstance(r, Module) for r in recipes.values())
-    )
-    if not (typed or of_graphs) and "n_id" not in data and is_numbered_here:
-        data = copy.copy(data)  # every graph here has these nodes, whatever their features tell
-        data.n_id = task.nodes(data)[0]
     check_option("attack", attack, (None, *(ATTACKS[-1:] if typed else ATTACKS[:-1])))
     targets = 60 if targets is None and (typed or attack == "nettack") else targets
     if targets is not None and attack == "metattack":

@@ -5,11 +5,9 @@ from ._metapath import MetapathClassifier
 from ._registry import create, names
 from ._registry import create_for as create_for
 from ._registry import widths_of as widths_of
-from ._robust import PARTS
 from .hardening import Hardened, HardeningReport, harden, load_hardened
 
 __all__ = [
-    "PARTS",
     "Hardened",
     "HardeningReport",
     "MetapathClassifier",

@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 
 from .. import ops
 from .._random import seeded
-from ..graph import Adjacency, GraphLike, check_option, sparse_rows, sparsified
+from ..graph import Adjacency, GraphLike, check_count, check_option, sparse_rows, sparsified
 from ..tasks import NodeClassification, Predictor, Stage, Task
 from ..training import fit, with_held_out
 from ._base import Decoder, NodeClassifier
@@ -23,9 +23,9 @@ from .hardening import HardeningReport, harden
 from .hardening._hardened import Guard
 from .hardening._interface import Interface
 
-PARTS = ("self-training", "mlp", "labels", "two-hop", "settling")
-"""What ``without`` could name in release 0.1."""
-_ABSENT = {"mlp", "labels", "two-hop"}
+_ABSENT_PARTS = "mlp", "labels", "two-hop"
+_CHOSEN_PARTS = "self-training", "settling"
+"""With the absent ones, what ``without`` could name in release 0.1."""
 _NETWORKS: dict[str, Any] = {"gcn": GCN, "graphsage": GraphSAGE}
 _INTERFACE = Interface(
     {"x": (0, "x"), "edges": (1, "edge_index"), "weight": (2, "edge_weight")}, "logits"
@@ -52,8 +52,11 @@ class Robust(NodeClassifier):
             score after plain training.
         hidden_channels: Of the network.
         dropout: Of the network.
-        components: As ``spare`` and ``without``, a setting of release 0.1's training. A model that
-            changes one can load weights, but not train.
+        epochs: The most in each training of the network; by default those of ``fit``.
+        components: A setting of release 0.1, which training ignores with a warning.
+        spare: As ``components``.
+        without: The parts that release 0.1 was to leave out. A model without ``"self-training"`` or
+            ``"settling"`` can load weights, but not train: it would pass for an ablation.
 
     Attributes:
         network: The GCN or the GraphSAGE.
@@ -73,20 +76,21 @@ class Robust(NodeClassifier):
         network: str = "auto",
         hidden_channels: int = 64,
         dropout: float = 0.5,
-        components: int = 256,
-        spare: float = 0.015,
+        epochs: int | None = None,
+        components: int | None = None,
+        spare: float | None = None,
         without: Collection[str] = (),
     ) -> None:
         super().__init__()
         check_option("network", network, ("auto", *_NETWORKS))
+        if epochs is not None:
+            check_count("epochs", epochs)
         for part in without:
-            check_option("without", part, PARTS)
-        changed = {
-            "components": components != 256,
-            "spare": spare != 0.015,
-            "without": set(without) - _ABSENT,
-        }
-        self._obsolete = ", ".join(repr(name) for name in changed if changed[name])
+            check_option("without", part, (*_ABSENT_PARTS, *_CHOSEN_PARTS))
+        released = {"components": components, "spare": spare, "without": without or None}
+        self._ignored = " or ".join(repr(name) for name in released if released[name] is not None)
+        self._ablated = [part for part in without if part in _CHOSEN_PARTS]
+        self._epochs = epochs
         self._kinds = list(_NETWORKS) if network == "auto" else [network]
         self._choice = network  # a plain attribute, which an audit's cache compares
         self._widths = in_channels, out_channels
@@ -178,15 +182,23 @@ class Robust(NodeClassifier):
 
     def before_first_epoch(self, data: Any, optimizer: Optimizer, task: Task | None = None) -> None:
         """Hardens a new network. Of ``optimizer``, only the rate and the weight decay are read."""
-        if self._obsolete:
+        if self._ablated:
             raise ValueError(
-                f"'robust' is now trained by robustgnn.harden, which has no {self._obsolete}: it "
-                "weighs its parts on the validation nodes. Leave that out of models.create"
+                f"'robust' cannot train without {self._ablated}: robustgnn.harden now chooses its "
+                "parts on the validation nodes. Leave 'without' out of models.create"
+            )
+        if self._ignored:
+            warnings.warn(
+                f"'robust' is now trained by robustgnn.harden, which has no {self._ignored}, and "
+                "so trains as by default. Leave that out of models.create",
+                FutureWarning,
+                stacklevel=2,
             )
         task = task or NodeClassification()
         data = with_held_out(data, task)
         options = {key: optimizer.defaults[key] for key in ("lr", "weight_decay")}
-        options |= {"task": task, "seed": int(torch.randint(2**31, ())), "progress": False}
+        options |= {"task": task, "epochs": self._epochs, "progress": False}
+        options["seed"] = int(torch.randint(2**31, ()))
         if is_blind := _are_alike(data.x):
             warnings.warn(_NO_FEATURES, stacklevel=2)
 

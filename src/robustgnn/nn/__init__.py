@@ -22,7 +22,6 @@ from ._metapath import MetapathAttention, PurifyMetapathAttention
 from ._preprocessed import Preprocessed
 from ._purifier import Purifier
 from ._ridge import Ridge as Ridge
-from ._ridge import to_unit_size as to_unit_size
 from ._semantic import SemanticAttention
 from ._separate import separate_ego
 from ._settled import Settled

@@ -55,12 +55,12 @@ class Ridge(torch.nn.Module):
         weight = vectors @ (moments / (values + penalty * unit).unsqueeze(1))
         self.weight.copy_(weight.t().to(self.weight.dtype))
         self.bias.copy_((usual - mean @ weight).to(self.bias.dtype))
-        factor = to_unit_size(self(x))
+        factor = _to_unit_size(self(x))
         self.weight *= factor
         self.bias *= factor
 
 
-def to_unit_size(logits: Tensor) -> float:
+def _to_unit_size(logits: Tensor) -> float:
     """The factor for a mean square of 1, or 0 if the logits do not tell the nodes apart."""
     size = float(logits.square().mean().sqrt())
     return 1 / size if logits.std(0, correction=0).max() > 1e-4 * size + 1e-6 else 0.0

@@ -168,7 +168,7 @@ class Canvas:
         indices, values = torch.cat([x.indices(), places], 1), torch.cat([kept, values])
         if amounts is None:
             indices, values = indices[:, values != 0], values[values != 0]
-        found = torch.sparse_coo_tensor(indices, values, x.shape).coalesce()
+        found = torch.sparse_coo_tensor(indices, values, x.shape, check_invariants=False).coalesce()
         layout = node_store(self.data).x.layout
         return found if layout == found.layout else found.to_sparse(layout=layout)
 

@@ -179,14 +179,13 @@ def prbcd_rows(graphs: Graphs) -> Rows:
 
 
 def adaptive_rows(graphs: Graphs) -> Rows:
-    yield ["Model", "Clean", "Transferred", "Gradient-free", "Worst", "Winner", "Time"]
+    yield ["Model", "Clean", "Transferred", "Gradient-free", "Cheapest", "Worst", "Winner", "Time"]
     data = graphs["Cora"]
     for name in ("gcn", "graphsage", "gcn-svd", "graphsage-svd", "gcn-smgdc", "graphsage-smgdc"):
         model = trained(name, data)
         p, seconds = clocked(AdaptiveAttack(), data, 0.05, model=model)
-        scores = (
-            f"{100 * p.scores[key]:.1f}" for key in ("transferred", "gradient-free", p.winner)
-        )
+        keys = "transferred", "gradient-free", "cheapest", p.winner
+        scores = (f"{100 * p.scores[key]:.1f}" for key in keys)
         yield [f"`{name}`", percent(model, data), *scores, p.winner, f"{seconds:.0f} s"]
 
 

@@ -11,9 +11,9 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
-from harness import megabytes, timed
+from harness import timed
 from rivals import as_arrays, deeprobust, trained
-from sections import Graphs, Rows, in_fresh_process, main
+from sections import Graphs, Rows, main
 from torch.nn import Dropout, Linear, ReLU
 from torch_geometric import nn
 from torch_geometric.data import Data
@@ -49,7 +49,6 @@ def pyg_models(features: int, classes: int) -> dict[str, Callable[[], torch.nn.M
             *embed(), Linear(64, classes), spread(nn.APPNP(10, 0.9, cached=True))
         ),
         "fagcn": fagcn,
-        "robust": lambda: nn.GCN(features, 64, 2, classes, 0.5, cached=True),
     }
 
 
@@ -88,7 +87,7 @@ def rows(graphs: Graphs) -> Rows:
         def ours(name: str = name, options: Any = options) -> None:
             fresh = data.clone()  # in another order, so that no earlier graph work is reused
             fresh.edge_index = data.edge_index[:, torch.randperm(data.num_edges)]
-            trained(name, fresh, **{} if name == "robust" else options)
+            trained(name, fresh, **options)
 
         def with_pyg(name: str = name, options: Any = options) -> None:
             robustgnn.fit(pyg[name](), data, **options)
@@ -106,21 +105,5 @@ def rows(graphs: Graphs) -> Rows:
         ]
 
 
-def train_robust(nodes: int) -> None:
-    data = robustgnn.datasets.synthetic(nodes, 0.65, num_classes=40, num_features=128, degree=14)
-    print(timed(lambda: trained("robust", data)), megabytes())
-
-
-def large_rows(_: Graphs) -> Rows:
-    yield ["Nodes", "Time", "Whole process"]
-    for nodes in (17_000, 170_000):
-        seconds, peak = in_fresh_process("training", f"training.train_robust({nodes})")
-        yield [f"{nodes:,}", f"{seconds:.0f} s", f"{peak:,.0f} MB"]
-
-
 if __name__ == "__main__":
-    sections = {
-        "training": (f"Training on Cora, {EPOCHS} epochs", rows),
-        "large": ("Training `robust`: 128 features, 40 classes, mean degree 14", large_rows),
-    }
-    main(__doc__, sections)
+    main(__doc__, {"training": (f"Training on Cora, {EPOCHS} epochs", rows)})

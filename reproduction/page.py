@@ -119,7 +119,7 @@ def defences() -> dict[str, str]:
 
     def both(job: str, graphs: list[str], labels: dict[str, str]) -> str:
         columns = [of(job, data, labels, f"{NAMES[data]} ") for data in graphs]
-        return table(["robust", "gcn", "mlp"], columns[0] | columns[1])
+        return table(robust.MODELS, columns[0] | columns[1])
 
     published = {"clean": "clean", "metattack-0.2": "Metattack 20%", "nettack-5": "Nettack 5"}
     tests = {"clean": "clean", "poisoning": "poisoning", "evasion": "evasion", "nettack": "Nettack"}
@@ -133,9 +133,7 @@ def defences() -> dict[str, str]:
     return {
         "robust-published": both("published", GRAPHS[:2], published),
         "robust-heterophilous": both("heterophilous", GRAPHS[2:], tests),
-        "robust-adaptive": table(
-            ["robust", "mlp", *robust.RIVALS], of("adaptive", "cora", attacks)
-        ),
+        "robust-adaptive": table(robust.MODELS + robust.RIVALS, of("adaptive", "cora", attacks)),
     }
 
 

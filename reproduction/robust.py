@@ -17,8 +17,9 @@ from robustgnn.attack import AdaptiveAttack, Metattack, Nettack, Perturbation, s
 from robustgnn.datasets import load
 from robustgnn.evaluation import accuracy
 
-RIVALS = ["gcn", "appnp", "gprgnn", "graphsage-smgdc"]
-"""The best at 5% on the reproduction page, the most cautious, and the plain GCN."""
+MODELS = ["robust", "gcn", "mlp"]
+RIVALS = ["appnp", "gprgnn", "graphsage-smgdc"]
+"""The most cautious model of the reproduction page, and two of its best at 5%."""
 
 
 def trained(model: str, data: Any, seed: int) -> torch.nn.Module:
@@ -77,9 +78,9 @@ def adaptive(name: str, model: str, seed: int, _: Path) -> dict[str, float]:
 
 
 JOBS = {
-    published: (["cora", "citeseer"], dict.fromkeys(["robust", "gcn", "mlp"], 5)),
-    heterophilous: (["fb100", "snap"], dict.fromkeys(["robust", "gcn", "mlp"], 5)),
-    adaptive: (["cora"], {"robust": 5, "mlp": 5, **dict.fromkeys(RIVALS, 1)}),
+    published: (["cora", "citeseer"], dict.fromkeys(MODELS, 3)),
+    heterophilous: (["fb100", "snap"], dict.fromkeys(MODELS, 1)),
+    adaptive: (["cora"], dict.fromkeys(MODELS, 3) | dict.fromkeys(RIVALS, 1)),
 }
 """The graphs, and each model's number of seeds."""
 

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch_geometric import nn as pyg
 
-from robustgnn import attack, audit, fit, models
+from robustgnn import attack, audit, fit, harden, models
 from robustgnn.certify import randomized_smoothing
 from robustgnn.evaluation import score
 from robustgnn.threats import Edges, Features, Injection
@@ -77,10 +77,20 @@ def auditing(device):
     assert report.score("gcn", "adaptive").mean < report.score("gcn", "clean").mean
 
 
+def hardening(device):
+    torch.manual_seed(0)
+    model, data = pyg.GCN(10, 8, 2, 3).to(device), small().to(device)
+    fit(model, data, against=Edges(4), epochs=2)
+    found = harden(model, data, Edges(6), epochs=10, lr=0.03)
+    assert abs(score(found, data) - score(copy.deepcopy(found).to("cpu"), small())) < 0.04
+    assert score(found, data) > 0.5
+
+
 JOBS = {
     **{f"fit-{name}": partial(training, name) for name in MODELS},
     **{f"attack-{name}": partial(attacking, name) for name in ATTACKS},
     **{f"threat-{name}": partial(attacking_under, threat) for name, threat in THREATS.items()},
     **{f"certify-{name}": partial(certifying, name) for name in MODELS},
+    "harden": hardening,
     "audit": auditing,
 }

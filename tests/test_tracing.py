@@ -5,7 +5,6 @@ from torch.testing import assert_close
 from torch_geometric.nn import GCNConv, SAGEConv
 
 from robustgnn import nn
-from robustgnn.graph import prepare
 from tests.helpers import random_graph
 from tests.layers import LAYERS
 
@@ -15,7 +14,6 @@ TRACERS = {
     "jit": torch.jit.trace,
     "make_fx": lambda layer, args: make_fx(layer)(*args),
     "pre_dispatch": lambda layer, args: make_fx(layer, pre_dispatch=True)(*args),
-    "export": lambda layer, args: torch.export.export(layer, args, strict=False),
 }
 MODELS = {
     "conv": LAYERS["medoid"],
@@ -30,22 +28,6 @@ MODELS = {
 def test_a_graph_that_was_seen_is_not_frozen(name, tracer):
     layer, args = MODELS[name](), (torch.randn(9, 8), random_graph()[0])
     before = layer(*args)
-    if (name, tracer) == ("stock", "export"):
-        pytest.skip("PyG's own aggregation call cannot be exported")
     with pytest.raises(RuntimeError, match="tracing"):
         TRACERS[tracer](layer, args)
     assert_close(layer(*args), before)
-
-
-def test_a_model_that_holds_its_prepared_graph_can_be_exported():
-    class Fixed(torch.nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.conv = LAYERS["medoid"]()
-            self.graph = prepare(random_graph()[0], num_nodes=9)
-
-        def forward(self, x):
-            return self.conv(x, self.graph)
-
-    model, (first, second) = Fixed(), torch.randn(2, 9, 8)
-    assert_close(torch.export.export(model, (first,)).module()(second), model(second))

@@ -51,7 +51,7 @@ def read_matlab(file: BinaryIO, limit: int) -> MatlabVariables:
     if any(names.count(name) > 1 for name in numeric):
         raise ValueError("two of its variables have the same name")
     file.seek(0)
-    values = loadmat(file, variable_names=numeric)
+    values = loadmat(file, variable_names=numeric, spmatrix=False)
     return MatlabVariables({name: values.get(name) for name in names if name})
 
 

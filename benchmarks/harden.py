@@ -37,6 +37,8 @@ Rows = Iterator[tuple[str, Row]]
 
 def stock(kind: str, data: Data, seed: int) -> Module:
     torch.manual_seed(seed)
+    if kind.islower():
+        return robustgnn.models.create_for(kind, data, seed)
     return getattr(pyg, kind)(data.num_features, 64, 2, int(data.y.max()) + 1, dropout=0.5)
 
 
@@ -209,7 +211,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("section", choices=SECTIONS)
     parser.add_argument("graph")
-    parser.add_argument("model", nargs="?", default="GCN", help="A class in torch_geometric.nn")
+    parser.add_argument("model", nargs="?", default="GCN", help="Of torch_geometric.nn, or of ours")
     parser.add_argument(
         "--root", type=Path, default="data", help="Holds the graphs of user_graphs.py"
     )

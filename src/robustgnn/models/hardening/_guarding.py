@@ -18,7 +18,7 @@ from ._hardened import Evidence, Guard, Hardened
 from ._interface import Interface
 from ._report import CLEAN, HardeningReport
 
-_VOTES = 2.0, 0.0, 0.25, 0.5, 1.0, 1.4, 3.0, 5.0
+_VOTES = 2.0, 0.0, 0.25, 0.5, 1.0, 1.4, 3.0
 _CAPS = 16.0, 2.0, 1.0, 0.5, 0.25
 _MODELS = 0.25, 1.0, 2.0, 4.0, 16.0
 _ROUNDS = 3

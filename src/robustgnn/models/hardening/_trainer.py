@@ -17,7 +17,7 @@ from ._choice import Validation
 from ._default_threats import default_threats
 
 _STEPS, _PASSES = 60, 10  # of adversarial training: on nodes, and over batches
-_SHARES = 1.0, 0.85, 0.7, 0.55, 0.4, 0.25
+_SHARES = 1.0, 0.85, 0.7, 0.55, 0.4, 0.25, 0.12
 
 
 @dataclass

@@ -133,7 +133,9 @@ def defences() -> dict[str, str]:
     return {
         "robust-published": both("published", GRAPHS[:2], published),
         "robust-heterophilous": both("heterophilous", GRAPHS[2:], tests),
-        "robust-adaptive": table(robust.MODELS + robust.RIVALS, of("adaptive", "cora", attacks)),
+        "robust-adaptive": table(
+            [robust.AGAINST_EDGES, *robust.MODELS, *robust.RIVALS], of("adaptive", "cora", attacks)
+        ),
     }
 
 

@@ -18,12 +18,14 @@ from robustgnn.datasets import load
 from robustgnn.evaluation import accuracy
 
 MODELS = ["robust", "gcn", "mlp"]
+AGAINST_EDGES = "robust against=0.05"
 RIVALS = ["appnp", "gprgnn", "graphsage-smgdc"]
 """The most cautious model of the reproduction page, and two of its best at 5%."""
 
 
 def trained(model: str, data: Any, seed: int) -> torch.nn.Module:
-    network = robustgnn.models.create(model, data.num_features, int(data.y.max()) + 1, seed=seed)
+    name, options = ("robust", {"against": 0.05}) if model == AGAINST_EDGES else (model, {})
+    network = robustgnn.models.create_for(name, data, seed, **options)
     robustgnn.fit(network, data, seed=seed)
     return network
 
@@ -80,7 +82,7 @@ def adaptive(name: str, model: str, seed: int, _: Path) -> dict[str, float]:
 JOBS = {
     published: (["cora", "citeseer"], dict.fromkeys(MODELS, 3)),
     heterophilous: (["fb100", "snap"], dict.fromkeys(MODELS, 1)),
-    adaptive: (["cora"], dict.fromkeys(MODELS, 3) | dict.fromkeys(RIVALS, 1)),
+    adaptive: (["cora"], dict.fromkeys([AGAINST_EDGES, *MODELS], 3) | dict.fromkeys(RIVALS, 1)),
 }
 """The graphs, and each model's number of seeds."""
 

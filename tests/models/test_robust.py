@@ -12,6 +12,7 @@ from robustgnn.attack import AdaptiveAttack
 from robustgnn.evaluation import accuracy
 from robustgnn.models.hardening._choice import Validation
 from robustgnn.nn import BeliefPropagation, FeatureBasis, Gate, Ridge
+from robustgnn.threats import Edges
 from tests import dense
 from tests.helpers import assert_same_gradients, graphs, random_graph
 
@@ -76,7 +77,8 @@ def test_it_is_the_hardened_network(monkeypatch, network):
 
     data, results = graph(1 / 3), []
     monkeypatch.setattr("robustgnn.models._robust.harden", recorded)
-    model = trained(data, network=network)
+    model = trained(data, network=network, against=Edges(30))
+    assert list(model.report.before) == ["clean", "Edges(30)"]
     assert type(model.network) is type(models.create(network, 20, 3))
     assert model.guard is not None and model.report is results[0].report
     model.guard.gate = Gate(3, votes=1.0, cap=2.0, model=3.0)  # so that every part counts

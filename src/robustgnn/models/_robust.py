@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from .. import ops
 from .._random import seeded
 from ..graph import Adjacency, GraphLike, check_count, check_option, sparse_rows, sparsified
 from ..tasks import NodeClassification, Predictor, Stage, Task
+from ..threats import Budget, Edges, Threat, as_threats
 from ..training import fit, with_held_out
 from ._base import Decoder, NodeClassifier
 from ._calibration import refuse_backward
@@ -41,13 +42,14 @@ _NO_FEATURES = (
 
 
 class Robust(NodeClassifier):
-    """A GCN or a GraphSAGE, hardened by :func:`robustgnn.harden` against its default threats.
+    """A GCN or a GraphSAGE, hardened by :func:`robustgnn.harden`.
     :func:`robustgnn.fit` runs the whole training as one epoch, and always starts afresh.
 
     It takes the form of whatever weights it loads, those of release 0.1 included. Only those read
     the ``n_id`` of ``forward``: each node's row in the training graph, or -1 if it is new.
 
     Args:
+        against: As for :func:`robustgnn.harden`: by default edges, features and injection.
         network: ``"gcn"``, ``"graphsage"``, or ``"auto"`` for the one with the better validation
             score after plain training.
         hidden_channels: Of the network.
@@ -73,6 +75,7 @@ class Robust(NodeClassifier):
         in_channels: int,
         out_channels: int,
         *,
+        against: Threat | Budget | Sequence[Threat] | None = None,
         network: str = "auto",
         hidden_channels: int = 64,
         dropout: float = 0.5,
@@ -91,6 +94,7 @@ class Robust(NodeClassifier):
         self._ignored = " or ".join(repr(name) for name in released if released[name] is not None)
         self._ablated = [part for part in without if part in _CHOSEN_PARTS]
         self._epochs = epochs
+        self._against = None if against is None else as_threats(against)
         self._kinds = list(_NETWORKS) if network == "auto" else [network]
         self._choice = network  # a plain attribute, which an audit's cache compares
         self._widths = in_channels, out_channels
@@ -190,7 +194,8 @@ class Robust(NodeClassifier):
         if self._ignored:
             warnings.warn(
                 f"'robust' is now trained by robustgnn.harden, which has no {self._ignored}, and "
-                "so trains as by default. Leave that out of models.create",
+                "so trains as by default. Leave that out of models.create. For more safety from "
+                "edge changes, pass against=Edges(...)",
                 FutureWarning,
                 stacklevel=2,
             )
@@ -199,8 +204,10 @@ class Robust(NodeClassifier):
         options = {key: optimizer.defaults[key] for key in ("lr", "weight_decay")}
         options |= {"task": task, "epochs": self._epochs, "progress": False}
         options["seed"] = int(torch.randint(2**31, ()))
-        if is_blind := _are_alike(data.x):
+        against = self._against
+        if _are_alike(data.x):
             warnings.warn(_NO_FEATURES, stacklevel=2)
+            against = against or [Edges(0.05)]  # no feature has a range to move in
 
         def plain_score(kind: str) -> float:
             return fit(self._untrained(kind), data, **options).val_score
@@ -208,7 +215,7 @@ class Robust(NodeClassifier):
         kind = max(self._kinds, key=plain_score) if len(self._kinds) > 1 else self._kinds[0]
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "harden: ")  # the report tells
-            hardened = harden(self._untrained(kind), data, 0.05 if is_blind else None, **options)
+            hardened = harden(self._untrained(kind), data, against, **options)
         self._become(hardened.model, hardened.guard)
         self.report = hardened.report
         self.is_trained.fill_(1)

@@ -122,7 +122,7 @@ def defences() -> dict[str, str]:
         return table(robust.MODELS, columns[0] | columns[1])
 
     published = {"clean": "clean", "metattack-0.2": "Metattack 20%", "nettack-5": "Nettack 5"}
-    tests = {"clean": "clean", "poisoning": "poisoning", "evasion": "evasion", "nettack": "Nettack"}
+    tests = {"clean": "clean", "nettack": "Nettack"}
     attacks = {
         "clean": "Clean",
         "no-edges": "No edges",

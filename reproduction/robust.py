@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from run import HERE, RESULTS, append, has, start
+from run import RESULTS, append, has, start
 
 import robustgnn
-from robustgnn.attack import AdaptiveAttack, Metattack, Nettack, Perturbation, select_targets
+from robustgnn.attack import AdaptiveAttack, Nettack, Perturbation, select_targets
 from robustgnn.datasets import load
 from robustgnn.evaluation import accuracy
 
@@ -34,7 +34,7 @@ def without_edges(data: Any) -> Any:
     return copy.copy(data).update({"edge_index": data.edge_index[:, :0]})
 
 
-def published(name: str, model: str, seed: int, _: Path) -> dict[str, float]:
+def published(name: str, model: str, seed: int) -> dict[str, float]:
     """Trained and scored on Pro-GNN's graphs."""
     found = {}
     for attack in (None, "metattack-0.2", "nettack-5"):
@@ -45,20 +45,12 @@ def published(name: str, model: str, seed: int, _: Path) -> dict[str, float]:
     return found
 
 
-def heterophilous(name: str, model: str, seed: int, folder: Path) -> dict[str, float]:
-    """One split and one Metattack; the seed varies the weights and Nettack."""
-    data, path = load(name), folder / f"{name}-metattack.npz"
-    if not path.exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        Metattack(seed=0)(data, 0.2).save(path)
-    flips, network = Perturbation.load(path), trained(model, data, seed)
-    poisoned = flips.apply(data)
-    return {
-        "clean": accuracy(network, data),
-        "evasion": accuracy(network, data, flips),
-        "poisoning": accuracy(trained(model, poisoned, seed), poisoned),
-        "nettack": accuracy(network, data, nettack(name, seed)),
-    }
+def heterophilous(name: str, model: str, seed: int) -> dict[str, float]:
+    """One split; the seed varies the weights and Nettack."""
+    data = load(name)
+    network = trained(model, data, seed)
+    flips = nettack(name, seed)
+    return {"clean": accuracy(network, data), "nettack": accuracy(network, data, flips)}
 
 
 @cache
@@ -67,7 +59,7 @@ def nettack(name: str, seed: int) -> dict[int, Perturbation]:
     return Nettack(seed=seed)(data, "degree", targets=select_targets(data, 60, seed=seed))
 
 
-def adaptive(name: str, model: str, seed: int, _: Path) -> dict[str, float]:
+def adaptive(name: str, model: str, seed: int) -> dict[str, float]:
     """Each seed has its own split, as on the reproduction page."""
     data = load(name, split=(0.1, 0.1, 0.8), seed=seed)
     network, targets = trained(model, data, seed), select_targets(data, 100, seed=seed)
@@ -92,7 +84,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="+", choices=jobs)
     parser.add_argument("--results", type=Path, default=RESULTS, help="a new file starts afresh")
-    parser.add_argument("--cache", type=Path, default=HERE / "cache", help="for Metattack's flips")
     args = parser.parse_args()
     start(args.results)
     for table in args.tables:
@@ -102,7 +93,7 @@ def main() -> None:
         ):
             key, began = [f"robust-{table}", name, model, str(seed)], time.perf_counter()
             if not has(args.results, key):
-                found = jobs[table](name, model, seed, args.cache)
+                found = jobs[table](name, model, seed)
                 append(args.results, key, {k: round(100 * v, 2) for k, v in found.items()}, began)
 
 

@@ -42,7 +42,7 @@ TABLES = {
         ["cora"], POISONED, 3, {"attack": "nettack", "tests": ["poisoning"]}
     ),
     "certify-both": Table(
-        GRAPHS[:2], [*CERTIFIED, *SLOW_TO_CERTIFY, "robust"], 1, {"certify": {}, "tests": []}
+        GRAPHS[:2], [*CERTIFIED, *SLOW_TO_CERTIFY], 1, {"certify": {}, "tests": []}
     ),
     "certify-add": Table(GRAPHS[:2], CERTIFIED, 1, {"certify": {"p_del": 0}, "tests": []}),
     "adaptive": Table(["cora"], robustgnn.models.names(), 1, {"tests": ["evasion", "adaptive"]}),
@@ -52,9 +52,7 @@ TABLES = {
 def planned(table: str, data: str, model: str) -> range:
     """The seeds that the page shows."""
     spec = TABLES[table]
-    cora_only = model in ("prognn", "robust") or (
-        table == "certify-both" and model in SLOW_TO_CERTIFY
-    )
+    cora_only = model == "prognn" or (table == "certify-both" and model in SLOW_TO_CERTIFY)
     if data not in spec.graphs or model not in spec.models or (cora_only and data != "cora"):
         return range(0)
     return range(spec.seeds if data in GRAPHS[:2] else 1)

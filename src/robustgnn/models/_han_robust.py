@@ -10,15 +10,17 @@ from torch.nn.functional import cross_entropy, pad
 
 from .. import ops
 from ..graph import CSRGraph, EdgeType, Pattern, inverse, sparsified, totals
-from ..nn import Evidence, Linear, PurifiedEvidence, Settled
+from ..nn import BoundedLinear, Evidence, Linear, PurifiedEvidence, Settled
 from ..tasks import NodeClassification, Task
 from ..training import with_held_out
 from ._calibration import refuse_backward, settling_metric
 from ._dropout import Dropout
 from ._forging import forged
 from ._metapath import MetapathClassifier, Paths
+from ._metapath_teacher import metapath_beliefs
 
 _NODES, _STEPS = 1000, 150  # of the calibration
+_PENALTY = 1.0  # of the student
 _RISK = 4.0
 """The weight of the loss on forged graphs, against 1 for the given graph."""
 _PLAIN_LOOP = (
@@ -45,6 +47,9 @@ class RobustHAN(MetapathClassifier):
     prior and on how alike their features are to the node's. See :class:`nn.PurifiedEvidence`.
 
     A node whose own logits are sure enough ignores the graph, so no edge change can move it.
+    Those logits are a :class:`nn.BoundedLinear` that is self-trained on the whole graph. If no two
+    nodes share a feature, as with one-hot ones, it remembers a prediction for each node: then no
+    later change of the edges is heard, true or false, until the model is fitted again.
 
     Args:
         top_t: How many edges of each relation to keep.
@@ -73,15 +78,28 @@ class RobustHAN(MetapathClassifier):
         self.pools = ModuleList(PurifiedEvidence(2, top_t) for _ in self.groups)
         self.ego, self.dropout = torch.nn.Parameter(torch.zeros(())), Dropout(dropout)
         self.sure = Settled(spare)
+        self.student: BoundedLinear | None = None
         self._is_stepping = False
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
         torch.nn.init.zeros_(self.ego)
+        self.student = None
+
+    def _new_student(self) -> BoundedLinear:
+        classes = len(self.second.weight) // (1 + len(self.metapaths))
+        return BoundedLinear(self.first.weight.size(1), classes).to(self.ego)
+
+    def _load_from_state_dict(self, state: Any, prefix: str, *args: Any) -> None:
+        """Weights of release 0.1, or from before the last epoch, have no student."""
+        self.student = self._new_student() if f"{prefix}student.weight" in state else None
+        super()._load_from_state_dict(state, prefix, *args)
 
     def encode(self, x_dict: Mapping[str, Tensor], paths: ops.Metapaths) -> _Encoded:
         x = sparsified(self.features(x_dict))
         own, *sent = self.second(self.first(self.dropout(x))).chunk(1 + len(self.metapaths), 1)
+        if self.student is not None:
+            own = self.student(x).to(own.dtype)
         unit = ops.unit_rows(x)
 
         def identity() -> CSRGraph:
@@ -119,6 +137,9 @@ class RobustHAN(MetapathClassifier):
             refuse_backward(logits, _PLAIN_LOOP)
         return logits, None
 
+    def settled_among(self, h: _Encoded) -> Tensor:
+        return self.sure.mask(self.ego.exp() * h.own)
+
     def _joined(self, own: Tensor, evidence: Sequence[Evidence]) -> Tensor:
         pooled = (
             pool(own.softmax(1), each) for pool, each in zip(self.pools, evidence, strict=True)
@@ -130,6 +151,9 @@ class RobustHAN(MetapathClassifier):
     ) -> Tensor:
         """One step on the training nodes, less those that :meth:`after_last_epoch` needs."""
         task = task or NodeClassification(self.node_type)
+        if self.student is not None:  # what it was taught is out of date
+            self.student = None
+            self.sure.reset_parameters()
         self._is_stepping = True
         try:
             return super().training_step(with_held_out(data, task), optimizer, task)
@@ -147,13 +171,41 @@ class RobustHAN(MetapathClassifier):
         return loss
 
     def after_last_epoch(self, data: Any, task: Task | None = None) -> None:
+        """Teaches the ego logits the likely class of every node, and then calibrates."""
+        task = task or NodeClassification(self.node_type)
+        data = with_held_out(data, task)
+        x_dict, paths = self.inputs(data)
+        with torch.no_grad():
+            h = self.encode(x_dict, paths)
+            joined = self._joined(h.own, self.evidence(h, paths))
+            beliefs = metapath_beliefs(h.own, joined, paths, self.metapaths, data, task)
+        x, (val, labels) = self.features(x_dict), task.labelled(data, "val_mask")
+        self.student = student = self._new_student()
+        student.adapt(x)
+        node, feature = h.unit.row, h.unit.col
+        are_ids = len(feature.unique()) == len(feature)
+        if not are_ids:  # the validation nodes are left out, to stand for new nodes
+            rows = torch.ones_like(beliefs[:, 0]).index_fill(0, val, 0).nonzero().flatten()
+            student.solve(x, rows, beliefs[rows], penalty=_PENALTY)
+        self._calibrate(x_dict, paths, val, labels, task)
+        if are_ids:  # nothing carries over to a new node, so the student is a table
+            logits = beliefs.clamp(min=1e-6).log() / self.ego.detach().exp()
+            entries = (student.low + student.high)[feature]
+            student.weight[:, feature] = logits[node].t().to(entries) / entries
+            self.sure.threshold.zero_()  # a node that is not in the table is left to the graph
+
+    def _calibrate(
+        self,
+        x_dict: Mapping[str, Tensor],
+        paths: ops.Metapaths,
+        nodes: Tensor,
+        labels: Tensor,
+        task: Task,
+    ) -> None:
         """Fits the trust and the mix on held-out nodes, with real and with forged edges.
         On training nodes the beliefs would be too sure."""
-        task = task or NodeClassification(self.node_type)
-        nodes, labels = task.labelled(with_held_out(data, task), "val_mask")
         picked = torch.randperm(len(nodes), device=nodes.device)[:_NODES]
         nodes, labels = nodes[picked], labels[picked]
-        x_dict, paths = self.inputs(data)
         with torch.no_grad():
             h = self.encode(x_dict, paths)
             evidence, shares = self._trials(h, paths, nodes, labels)

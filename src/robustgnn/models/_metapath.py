@@ -38,6 +38,9 @@ class MetapathDecoder(RowStage):
     def rows(self, paths: ops.Metapaths) -> Tensor:
         return self.model.decode(self.encoded, paths, self._shares)[0]
 
+    def settled(self) -> Tensor | None:
+        return self.model.settled_among(self.encoded)
+
     @property
     def rows_are_exact(self) -> bool:
         return self._shares is None
@@ -114,6 +117,10 @@ class MetapathClassifier(LibraryModel):
     ) -> tuple[Tensor, Any]:
         """The logits of ``paths``' receivers, and the metapaths' shares, unless those are given."""
         raise NotImplementedError
+
+    def settled_among(self, h: Any) -> Tensor | None:
+        """From the result of :meth:`encode`, the nodes that ignore the graph, if any are known."""
+        return None
 
     def training_step(
         self, data: Any, optimizer: torch.optim.Optimizer, task: Task | None = None

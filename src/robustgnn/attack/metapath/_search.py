@@ -44,6 +44,7 @@ class RowSearch:
         self.rows: Rows | None = None
         self.rows_are_own = isinstance(model.stage, RowStage)
         self.rows_are_exact = False
+        self.settled = model.stage.settled() if model.stage else None
         if isinstance(model.stage, RowStage):
             self.rows = rows_of(model.stage, graph)
             self.rows_are_exact = model.stage.rows_are_exact and self._agrees(self.rows, graph)
@@ -115,6 +116,8 @@ class RowSearch:
             searches["isolating"] = isolating
         if self.rows and not self.rows_are_own:
             searches["gradient-free"] = lambda: search(real, None, _FULL_TRIES, none)
+        if self.settled is not None and self.settled[target.node]:
+            searches = {}  # no flip can move it
         searches["transferred"] = lambda: self.transfer()(target, budget)
         for name, run in searches.items():
             if best.add(name, run()) > self.enough:

@@ -92,7 +92,8 @@ class RobustHAN(MetapathClassifier):
 
     def _load_from_state_dict(self, state: Any, prefix: str, *args: Any) -> None:
         """Weights of release 0.1, or from before the last epoch, have no student."""
-        self.student = self._new_student() if f"{prefix}student.weight" in state else None
+        if f"{prefix}sure.threshold" in state:  # the threshold is set for the student, if any
+            self.student = self._new_student() if f"{prefix}student.weight" in state else None
         super()._load_from_state_dict(state, prefix, *args)
 
     def encode(self, x_dict: Mapping[str, Tensor], paths: ops.Metapaths) -> _Encoded:

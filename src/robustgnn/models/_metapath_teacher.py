@@ -10,7 +10,6 @@ from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
 from .. import ops
-from ..graph import inverse
 from ..nn import Gate
 from ..tasks import Task
 from ._metapath import Paths
@@ -22,6 +21,8 @@ _VOTES, _MODELS = (0.0, 2.0, 8.0, 32.0), (0.0, 2.0, 8.0)
 def label_votes(paths: ops.Metapaths, metapaths: Paths, known: Tensor) -> Tensor:
     """For each node, the classes of the labelled nodes at which short random walks first arrive.
 
+    A walk takes each of a node's edges alike, so a false edge to a hub weighs no more than another.
+
     Args:
         known: ``[nodes, classes]``: one-hot rows for the labelled nodes, and else zeros.
 
@@ -30,13 +31,9 @@ def label_votes(paths: ops.Metapaths, metapaths: Paths, known: Tensor) -> Tensor
     """
     is_known = known.sum(1, keepdim=True) > 0
     fixed = pad(known - known.sum(0) / is_known.sum(), (0, 1), value=1) * is_known
-    ones = torch.ones_like(known[:, :1])
-    scales = [inverse(paths.spread(ones, path, False)) for path in metapaths]
     sent = fixed  # the last column is the chance of having arrived
     for _ in range(_ROUNDS):
-        heard = torch.stack(
-            [paths.spread(sent, p, False) * s for p, s in zip(metapaths, scales, strict=True)]
-        )
+        heard = torch.stack([paths.spread(sent, path, True) for path in metapaths])
         sent = fixed.where(is_known, heard.mean(0))
     return (heard[..., :-1] / (heard[..., -1:] + 1e-3)).mean(0)
 

@@ -5,8 +5,10 @@ import functools
 import inspect
 import itertools
 import pickle
+from pathlib import Path
 from unittest.mock import patch
 
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
@@ -151,3 +153,11 @@ def test_a_sampled_batch_scores_its_seed_as_the_whole_graph_does():
     nodes, edges, seed, kept = k_hop_subgraph(70, 2, data.edge_index, relabel_nodes=True)
     part = found(data.x[nodes], edges, edge_attr=data.edge_attr[kept])
     assert_close(part[seed[0]], found(data.x, data.edge_index, edge_attr=data.edge_attr)[70])
+
+
+def test_a_file_of_format_1_predicts_as_it_did():
+    stored, data = Path(__file__).parents[1] / "stored", small()
+    found = load_hardened(pyg.GCN(10, 8, 2, 3), stored / "hardened-1.pt")
+    wanted = torch.from_numpy(np.load(stored / "hardened-1-output.npy"))
+    assert found.guard is not None
+    assert_close(found(data.x, data.edge_index), wanted, atol=1e-4, rtol=1e-4)

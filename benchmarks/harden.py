@@ -84,7 +84,8 @@ def inductive(options: argparse.Namespace, seed: int) -> Rows:
     """Each attacked cell is the worse of `AdaptiveAttack` and a greedy search."""
     data, seen, nodes = new_nodes(options, seed)
     budgets = [edge_budget(data, share) for share in (0.1, 0.25)]
-    for name, model, row in both(stock(options.model, data, seed), seen, seed):
+    against = Edges(options.against) if options.against else None
+    for name, model, row in both(stock(options.model, data, seed), seen, seed, against=against):
         row["Clean"] = accuracy(model, data, data)
         for title, budget, graph in zip(
             ("Edges 10%", "Edges 25%"),
@@ -217,6 +218,7 @@ if __name__ == "__main__":
     )
     parser.add_argument("--splits", type=int, default=1)
     parser.add_argument("--no-words", dest="words", action="store_false")
+    parser.add_argument("--against", type=int, help="Harden against this many flips alone")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     rows: dict[str, list[Row]] = {}

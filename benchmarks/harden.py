@@ -159,7 +159,7 @@ def fraud(options: argparse.Namespace, seed: int) -> Rows:
     threat = Edges(5 * int(banned.sum()), per_node=5, mode="add", attackers=banned)
     aimed = scoring(data, banned.nonzero()[:, 0])
     for name, model, row in both(stock(options.model, data, seed), data, seed, metric="roc_auc"):
-        graph = AdaptiveAttack(metric="recall")(aimed, threat, model=model).apply(data)
+        graph = AdaptiveAttack(metric="recall")(aimed, threat, model=model).apply(aimed)
         before, after = (model(g.x, g.edge_index).diff(dim=1)[:, 0] for g in (data, graph))
         alarm = before[benign].quantile(0.9)
         row["ROC-AUC"] = 100 * score(model, data, metric="roc_auc")

@@ -23,7 +23,7 @@ def test_every_kernel_compiles(capability, monkeypatch):
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     source = "".join(path.read_text(encoding="utf-8") for path in KERNELS.glob("*.py"))
-    assert set(done.stdout.split()) == set(re.findall(r"(?:launch|run)\(\s*(_\w+)", source))
+    assert set(done.stdout.split()) == set(re.findall(r"(?:launch|\.run)\(\s*(_\w+)", source))
 
 
 @pytest.fixture

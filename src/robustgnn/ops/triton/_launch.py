@@ -15,6 +15,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ...graph import pointers
 from ...graph.cache import by_identity
 
 # The largest degree of each class; then its tile (rows, edges, features), and its warps. Up to
@@ -25,25 +26,13 @@ CLASSES = (
     (2048, (1, 64, 16), 4),
     (2**62, (1, 512, 8), 8),
 )
-_UNSORTED = 1  # a graph whose rows all fit this class is launched whole, in its own order
 
 
-def launch(kernel: Any, programs: int, *args: Any, **options: Any) -> None:
+def launch(kernel: Any, grid: tuple[int, ...], *args: Any, **options: Any) -> None:
     """Runs a kernel on the device of its first argument."""
-    if programs:
-        with torch.cuda.device(args[0].get_device()) if args[0].is_cuda else nullcontext():
-            kernel[(programs,)](*args, **options)
-
-
-# Triton's own versions of these two are slow enough to show in the time of a small graph.
-def tiles(count: int, size: int) -> int:
-    """How many tiles of ``size`` cover ``count`` items."""
-    return -(-count // size)
-
-
-def power_of_two(count: int) -> int:
-    """The smallest power of two that is at least ``count``."""
-    return 1 << max(count - 1, 0).bit_length()
+    if 0 not in grid:
+        with torch.cuda.device(args[0].device) if args[0].is_cuda else nullcontext():
+            kernel[grid](*args, **options)
 
 
 def empty(like: Tensor, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
@@ -58,15 +47,10 @@ class Rows:
         self.indptr, self.count = indptr.clone(), len(indptr) - 1
         degree = indptr.diff()
         self.row = torch.repeat_interleave(degree, output_size=num_edges)
-        longest = int(degree.max()) if self.count else 0
-        self.classes: list[tuple[Tensor | None, Any]]
-        if longest <= CLASSES[_UNSORTED][0]:
-            self.classes = [(None, next(kind for kind in CLASSES if longest <= kind[0]))]
-            return
-        # Longest first, so that no hub starts last.
-        degree, order = degree.sort(descending=True, stable=True)
-        cuts = torch.stack([(degree > limit).sum() for limit, _, _ in CLASSES[-2::-1]]).tolist()
-        self.classes = list(zip(order.tensor_split(cuts), reversed(CLASSES), strict=True))
+        degree, order = degree.sort(stable=True)
+        limits = degree.new_tensor([limit for limit, _, _ in CLASSES])
+        cuts = torch.searchsorted(degree, limits, right=True).tolist()
+        self.classes = [part.flip(0) for part in order.tensor_split(cuts[:-1])]  # longest first
 
     @staticmethod
     def of(indptr: Tensor, num_edges: int) -> Rows:
@@ -76,26 +60,26 @@ class Rows:
         """The rows of the transpose, and its edges' positions here."""
 
         def build() -> tuple[Rows, Tensor]:
-            ordered, order = col.sort(stable=True)
-            indptr = torch.searchsorted(ordered, torch.arange(num_sources + 1, device=col.device))
-            return Rows(indptr, len(col)), order
+            indptr = pointers(torch.bincount(col, minlength=num_sources))
+            return Rows(indptr, len(col)), col.argsort(stable=True)
 
         return by_identity([col], ("transposed", num_sources), build)
 
     def run(self, kernel: Any, *args: Any, width: int | None = None, **options: Any) -> None:
         """Calls ``kernel(indptr, ids, count, *args)`` on each class, with tile sizes ``R`` and
         ``J``; given a ``width``, also with that and ``F``, once for each tile of features."""
-        for ids, (limit, (rows, edges, features), warps) in self.classes:
+        for ids, (limit, (rows, edges, features), warps) in zip(
+            reversed(self.classes), reversed(CLASSES), strict=True
+        ):
             # Where there are fewer features, the tile takes more edges, and then more rows.
-            narrow = min(features, power_of_two(width or 1))
-            longer = min(edges * features // narrow, power_of_two(limit))
+            narrow = min(features, triton.next_power_of_2(width or 1))
+            longer = min(edges * features // narrow, triton.next_power_of_2(limit))
             rows = rows * edges * features // (longer * narrow)
-            count = self.count if ids is None else ids.size(0)
-            programs, sizes = tiles(count, rows), {"R": rows, "J": longer, "num_warps": warps}
+            tiles, sizes = triton.cdiv(len(ids), rows), {"R": rows, "J": longer, "num_warps": warps}
             if width is not None:
-                programs *= tiles(width, narrow)
+                tiles *= triton.cdiv(width, narrow)
                 sizes.update(width=width, F=narrow)
-            launch(kernel, programs, self.indptr, ids, count, *args, **sizes, **options)
+            launch(kernel, (tiles,), self.indptr, ids, len(ids), *args, **sizes, **options)
 
 
 @triton.jit
@@ -105,7 +89,7 @@ def open_rows(
     """A tile's rows, which of them are real, their first edges and their degrees."""
     slot = tile.to(tl.int64) * R + tl.arange(0, R)
     real = slot < count
-    v = slot if ids is None else tl.load(ids + slot, real, 0)
+    v = tl.load(ids + slot, real, 0)
     lo = tl.load(indptr + v, real, 0)
     return v, real, lo, tl.load(indptr + v + 1, real, 0) - lo
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from ..scatter._absent import finite
 from ..scatter._segments import CHUNK
 from ..scatter.soft_medoid import FLOAT32_COST_LIMIT
-from ._launch import Rows, empty, launch, tiles
+from ._launch import Rows, empty, launch
 from ._mixing import coldness_of, mix, mix_backward
 
 # Pairs are [J partners, B edges]. With one warp, each thread owns an edge and holds all its pairs,
@@ -186,7 +186,7 @@ def forward(
     x: Tensor, weight: Tensor, indptr: Tensor, col: Tensor, temperature: float
 ) -> list[Tensor]:
     x, rows, coldness = x.contiguous(), Rows.of(indptr, len(col)), coldness_of(temperature, x)
-    cost, grid = empty(x, len(col), dtype=torch.float64), tiles(len(col), _TILE["B"])
+    cost, grid = empty(x, len(col), dtype=torch.float64), (triton.cdiv(len(col), _TILE["B"]),)
     args = x, weight, indptr, rows.row, col, coldness, cost, len(col), x.size(1)
     for real, redo in _passes(x):
         launch(_costs, grid, *args, REAL=real, REDO=redo, **_TILE)
@@ -221,7 +221,7 @@ def backward(
             options = {"REAL": real, "WIDE": is_wide, "BY_EDGE": out is not grad_x, **_TILE}
             launch(
                 _pull,
-                tiles(stop - start, _TILE["B"]),
+                (triton.cdiv(stop - start, _TILE["B"]),),
                 *args,
                 out,
                 start,

@@ -7,7 +7,7 @@ import triton.language as tl
 from torch import Tensor
 
 from ..scatter._absent import finite
-from ._launch import Rows, edges_at, empty, launch, load_rows, open_tile, power_of_two, tiles
+from ._launch import Rows, edges_at, empty, launch, load_rows, open_tile
 
 _EDGES = 64
 
@@ -106,8 +106,10 @@ def edge_dots(a: Tensor, b: Tensor, row: Tensor, col: Tensor, distance: bool = F
         a.shape[1:-1].numel(),
         channels,
     )
-    tile = min(32, power_of_two(channels))
-    launch(_edge_dots, tiles(out.numel(), _EDGES), *args, E=_EDGES, F=tile, DISTANCE=distance)
+    tile = min(32, triton.next_power_of_2(max(channels, 1)))
+    launch(
+        _edge_dots, (triton.cdiv(out.numel(), _EDGES),), *args, E=_EDGES, F=tile, DISTANCE=distance
+    )
     return out
 
 

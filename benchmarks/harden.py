@@ -158,7 +158,11 @@ def fraud(options: argparse.Namespace, seed: int) -> Rows:
     banned, benign = (data.test_mask & (data.y == label) for label in (1, 0))
     threat = Edges(5 * int(banned.sum()), per_node=5, mode="add", attackers=banned)
     aimed = scoring(data, banned.nonzero()[:, 0])
-    for name, model, row in both(stock(options.model, data, seed), data, seed, metric="roc_auc"):
+    known, against = (data.y == 1) & ~data.test_mask, None
+    if options.against:
+        against = Edges(options.against, per_node=5, mode="add", attackers=known)
+    start = stock(options.model, data, seed)
+    for name, model, row in both(start, data, seed, metric="roc_auc", against=against):
         graph = AdaptiveAttack(metric="recall")(aimed, threat, model=model).apply(aimed)
         before, after = (model(g.x, g.edge_index).diff(dim=1)[:, 0] for g in (data, graph))
         alarm = before[benign].quantile(0.9)

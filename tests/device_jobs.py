@@ -1,7 +1,7 @@
 """Training, each attack, a certificate and an audit, on any device."""
 
 import copy
-from functools import partial
+from functools import cache, partial
 
 import torch
 from torch_geometric import nn as pyg
@@ -34,6 +34,7 @@ THREATS = {
 }
 
 
+@cache
 def trained(name, device):
     """The model and its data on the device, and both on the CPU."""
     torch.manual_seed(0)

@@ -106,7 +106,7 @@ def test_without_a_gradient_it_warns_and_still_attacks():
     data, model = small(), trained(ByHand)
     with pytest.warns(UserWarning, match="no gradient"):
         p = AdaptiveAttack(epochs=20)(data, 10, model=model)
-    assert set(p.scores) == {"transferred", "gradient-free"} and p.notes
+    assert set(p.scores) == {"transferred", "gradient-free", "cheapest"} and p.notes
     assert p.scores["gradient-free"] < accuracy(model, data) - 0.05
 
 

@@ -113,7 +113,8 @@ class AdaptiveAttack(Attack):
             "gradient-free", evolve(objective, goal.budget, at_random(changes, promising), steps)
         )
         if has_prices(objective):
-            best.add("cheapest", cheapest(objective, goal.budget, 6, math.ceil(self.epochs / 4)))
+            tries = min(self.epochs, max(math.ceil(self.epochs / 4), 8))  # few misjudge a price
+            best.add("cheapest", cheapest(objective, goal.budget, 6, tries))
         draw = mixed(changes.anywhere(), promising)
         size = max(self.block_size, min(20 * goal.budget, 2 * goal.budget + 1_000_000))
         size = math.ceil(size * changes.effort)

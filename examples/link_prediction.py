@@ -1,6 +1,7 @@
 """Trains and attacks a link predictor, through a task of its own."""
 
 import torch
+from torch_geometric import seed_everything
 from torch_geometric.nn import GCN
 from torch_geometric.utils import negative_sampling, to_undirected
 
@@ -25,7 +26,7 @@ class LinkPrediction(Task):
         return (first * second).sum(1)  # one logit for each pair
 
 
-torch.manual_seed(0)
+seed_everything(0)  # negative_sampling draws from Python's own generator
 data = robustgnn.datasets.synthetic(300, homophily=0.95, degree=10, num_features=16)
 links = data.edge_index[:, data.edge_index[0] < data.edge_index[1]]
 hidden, shown = links[:, torch.randperm(links.size(1))].tensor_split([400], 1)

@@ -1,6 +1,8 @@
+import gc
 import importlib.util
 import os
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -12,9 +14,11 @@ if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # before PyG, which imports Triton's standard library
 
 from robustgnn import _jit, ops  # noqa: E402
+from tests.short_surrogate import short_surrogate  # noqa: E402
 
 if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
     torch.set_num_threads(max(torch.get_num_threads() // int(workers), 1))
+    os.environ["OMP_NUM_THREADS"] = str(torch.get_num_threads())  # for the tests' subprocesses
 
 pytest.register_assert_rewrite("tests.nn.contract", "tests.helpers")
 settings.register_profile(
@@ -41,6 +45,16 @@ def _seeded(request, monkeypatch):
 
     if "compiles" not in request.keywords:  # the compiler must meet the real function
         monkeypatch.setattr(torch, "empty", poisoned)
+
+
+@pytest.fixture(autouse=True)
+def _short_surrogate(request):
+    with nullcontext() if "full_surrogate" in request.keywords else short_surrogate():
+        yield
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each collection of garbage walks through all of torch, and every test
 
 
 def pytest_runtest_setup(item):

@@ -154,15 +154,10 @@ torch.__future__.set_swap_module_params_on_conversion(True)
 
 
 if __name__ == "__main__":
-    from functools import partial
-
-    from robustgnn.attack import PRBCD, _stand_ins
-    from robustgnn.attack.search import _transferred
     from tests.device_jobs import JOBS
+    from tests.short_surrogate import short_surrogate
 
-    # Every operation is slow here, and a few steps of a surrogate use all that many do.
-    _stand_ins._fit = partial(_stand_ins._fit, epochs=15)
-    _transferred.PRBCD = partial(PRBCD, epochs=10)
+    short_surrogate().start()
     torch.Generator = _MakesGenerators("Generator", (), {})
     for name in sys.argv[1:] or JOBS:
         try:

@@ -23,6 +23,8 @@ from robustgnn.certify import _smoothing, _votes
 from robustgnn.evaluation import _measure
 from tests.test_distributed import audited, certified
 
+pytestmark = pytest.mark.full_surrogate
+
 dist.init_process_group("gloo")
 rank, (kind, limit), calls = dist.get_rank(), sys.argv[1:], []
 

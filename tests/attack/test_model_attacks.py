@@ -13,6 +13,8 @@ from robustgnn.attack import DICE, PRBCD, AdaptiveAttack, TransferredPRBCD, sele
 from robustgnn.threats import IDLE, Edges
 from tests.victims import Plain, Weighted, accuracy, dense, gcn_normalized, small, trained
 
+pytestmark = pytest.mark.full_surrogate
+
 
 class Detached(Weighted):
     def forward(self, x, edge_index, edge_weight=None):

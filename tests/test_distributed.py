@@ -16,14 +16,14 @@ from robustgnn.cli import main
 from robustgnn.evaluation import Report, build_model
 from tests.victims import small
 
+pytestmark = pytest.mark.full_surrogate
+
 ROOT = Path(__file__).parent.parent
 JOB = """
 import os, signal, sys, torch.distributed as dist
 from robustgnn.certify import _smoothing, _votes
 from robustgnn.evaluation import _measure
 from tests.test_distributed import audited, certified
-
-pytestmark = pytest.mark.full_surrogate
 
 dist.init_process_group("gloo")
 rank, (kind, limit), calls = dist.get_rank(), sys.argv[1:], []

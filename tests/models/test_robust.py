@@ -108,6 +108,7 @@ def test_no_edge_moves_a_settled_node():
     assert model.settled(data.x).tolist() == [False] * 600
 
 
+@pytest.mark.full_surrogate
 def test_the_adaptive_attack_has_a_gradient_through_the_guard():
     model = copy.deepcopy(guarded())
     model.guard.gate = Gate(3, votes=2.0, cap=2.0, model=1.0)
